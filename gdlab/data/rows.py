@@ -1,0 +1,31 @@
+"""The numbers that the data layer hands to the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+Matrix = np.ndarray | sparse.csr_array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Finite features in the file's own units, without an intercept column."""
+
+    X: Matrix  # (n, d)
+    y: np.ndarray  # (n,) class numbers from 0; of two classes, 1 is the positive one
+    weights: np.ndarray | None = None  # (n,), acting as repeats
+
+
+@dataclass(frozen=True)
+class Split:
+    """Training and held-out rows, with what was fitted on the training rows alone.
+
+    The model trains on (X - center) / scale. It applies both itself, so that dense data is copied
+    once and sparse data stays sparse. Both are None without `standardize`.
+    """
+
+    train: Rows
+    test: Rows | None = None
+    center: np.ndarray | None = None
+    scale: np.ndarray | None = None

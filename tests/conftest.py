@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("gdlab", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("gdlab")
+
+
+@pytest.fixture
+def public_data():
+    """Looks a public data file up in $GDLAB_DATA, and skips the test where it is not there."""
+
+    def find(name):
+        folder = os.environ.get("GDLAB_DATA")
+        if not folder or not (Path(folder) / name).exists():
+            pytest.skip(f"needs {name} in the folder that GDLAB_DATA names")
+        return Path(folder) / name
+
+    return find
