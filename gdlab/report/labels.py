@@ -1,0 +1,51 @@
+"""Words for settings and numbers, shared by the summary, the tables and the figures."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+MODEL_KEYS = {"loss", "objective", "l2", "l1", "intercept", "reduction"}
+
+
+def is_problem_key(key: str) -> bool:
+    return key.split(".")[0] in MODEL_KEYS or key.startswith("data.")
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys that do not have one value throughout, in the order written."""
+    keys = dict.fromkeys(key for setting in settings for key in setting)
+    return [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+
+
+def describe(setting: Mapping[str, Any], keys: Iterable[str]) -> str:
+    return ", ".join(f"{key}={value(setting[key])}" for key in keys if setting.get(key) is not None)
+
+
+def value(written: Any) -> str:
+    if isinstance(written, bool):
+        return str(written).lower()
+    return number(written) if isinstance(written, float) else plain(written)
+
+
+def number(x: float, digits: int = 4) -> str:
+    if math.isnan(x):
+        return ""
+    if abs(x) < 1e9 and x == int(x):
+        return str(int(x))
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{x:.{digits}g}")
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def plain(text: Any, width: int | None = None) -> str:
+    """Users' text on one line, without control characters for a terminal to obey."""
+    shown = str(text)
+    if not shown.isprintable():
+        shown = "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in shown)
+    if width is None or len(shown) <= width:
+        return shown
+    return f"{shown[: width // 2]}…{shown[-((width - 1) // 2) :]}"

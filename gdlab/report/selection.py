@@ -1,0 +1,217 @@
+"""Which setting is best for each method, and which run to predict with.
+
+A setting is the runs that differ only in seed and fold. A contest is the settings whose scores
+mean the same thing: those of one problem when the score is its objective, and those of one data
+set when it is measured without the penalty.
+"""
+
+import json
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdlab.errors import InputError
+from gdlab.report import labels
+from gdlab.store import Stored
+from gdlab.store.tables import MEASURES
+
+MAXIMISED = {"accuracy", "test_accuracy"}
+ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
+# These change the features but not the rows, so held-out scores still compare.
+FEATURE_KEYS = {"data.standardize", "data.polynomial", "data.features", "data.categorical"}
+
+
+class Ranking:
+    """The settings of some results, scored by the manifest's `select`.
+
+    `runs` is the runs table with `setting` (a row of `settings`) and `counted` (false for the refit
+    of a setting that has folds). `settings` has the mean of each measure over the counted runs,
+    and `best` is its winning row for each method in each contest.
+    """
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored = stored
+        runs = stored.table("runs").reset_index(drop=True)
+        if runs.empty:
+            raise InputError("these results hold no runs yet. Run the study to fill them.")
+        setting = _codes(zip(runs["problem_id"], runs["setting_id"], runs["source"], strict=True))
+        in_fold = runs["fold"].notna().to_numpy()
+        has_folds = np.bincount(setting, in_fold)[setting] > 0
+        self.runs = runs.assign(setting=setting, counted=in_fold | ~has_folds)
+        firsts = self.runs.drop_duplicates("setting").reset_index(drop=True)
+        self.written: list[dict[str, Any]] = json.loads(f"[{','.join(firsts['settings'])}]")
+        self.settings = self._scored(firsts)
+        order = ["contest", "lost", "partial", "cost", "passes"]
+        self.ranked = self.settings.sort_values(order, kind="stable")
+        self.best = self.best_within("contest")
+
+    def best_within(self, column: str) -> pd.DataFrame:
+        winners = self.ranked.drop_duplicates([column, "series"])
+        return winners.sort_values([column, "colour"], kind="stable")
+
+    def runs_of(self, setting: int) -> pd.DataFrame:
+        return self.runs[(self.runs["setting"] == setting) & self.runs["counted"]]
+
+    def model_of(self, setting: int) -> pd.Series:
+        """The run that stands for a setting: its first sound seed, on all rows if there is one."""
+        runs = self.runs[self.runs["setting"] == setting]
+        unsound = runs["status"].isin(["diverged", "interrupted"])
+        return runs.iloc[np.lexsort((runs["seed"], runs["fold"].notna(), unsound))[0]]
+
+    def leaders(self) -> pd.DataFrame:
+        """The best setting of each contest over all methods, the newest data first."""
+        current = self.ranked[~self.ranked["superseded"]]
+        leaders = current.drop_duplicates("contest")
+        return leaders.sort_values("edition", ascending=False, kind="stable")
+
+    @cached_property
+    def swept(self) -> dict[str, list[str]]:
+        """For each method, the keys on which its settings differ."""
+        return {
+            str(series): labels.differing([self.written[i] for i in rows])
+            for series, rows in self.settings.groupby("series").indices.items()
+        }
+
+    @cached_property
+    def problem_keys(self) -> list[str]:
+        firsts = self.settings.drop_duplicates("problem").index
+        keys = labels.differing([self.written[i] for i in firsts])
+        return [key for key in keys if labels.is_problem_key(key) or key == "init"]
+
+    def label(self, setting: int, problem: bool = True) -> str:
+        """What sets a setting apart from the rest of its method's, with or without its problem."""
+        written = self.written[setting]
+        swept = self.swept[self.settings["series"].iat[setting]]
+        own = labels.describe(written, (key for key in swept if key not in self.problem_keys))
+        return ", ".join(filter(None, [problem and self.problem_label(setting), own]))
+
+    def problem_label(self, setting: int) -> str:
+        parts = [labels.describe(self.written[setting], self.problem_keys)]
+        if self._editions > 1:
+            parts.append(f"data {self.settings['data_id'].iat[setting][:6]}")
+        return ", ".join(filter(None, parts))
+
+    def resolved(self, settings: pd.DataFrame, key: str) -> pd.Series | None:
+        """A setting's value as a number for each of these settings, or None if it is not one."""
+        written = [
+            self.written[i].get(key, 0 if key in ("l1", "l2") else None) for i in settings.index
+        ]
+        if all(type(value) in (int, float) for value in written):
+            return pd.Series(written, index=settings.index, dtype=float)
+        if key in self.runs and self.runs[key].dtype.kind in "fiu":
+            values = self.runs[key].astype(float).groupby(self.runs["setting"]).median()
+            if values[settings.index].notna().all():
+                return values[settings.index]
+        return None
+
+    @cached_property
+    def _editions(self) -> int:
+        return self.settings["edition"].nunique()
+
+    def _scored(self, firsts: pd.DataFrame) -> pd.DataFrame:
+        runs = self.runs[self.runs["counted"]]
+        asked = self.stored.manifest.get("select") or "test_loss"
+        names = dict.fromkeys(["step", "passes", *MEASURES, "seconds", asked])
+        values = runs[[name for name in names if name in runs]].astype(float)
+        diverged = runs["status"] == "diverged"
+        table = values.mask(diverged, axis=0).groupby(runs["setting"]).mean()
+        by_setting = runs.groupby("setting")
+        table["runs"] = by_setting.size()
+        table["folds"] = by_setting["fold"].nunique()
+        table["diverged"] = diverged.groupby(runs["setting"]).sum()
+        table["interrupted"] = (runs["status"] == "interrupted").groupby(runs["setting"]).sum()
+        table = table.reset_index(drop=True)
+        for name in ("method", "setting_id", "problem_id", "data_id"):
+            table[name] = firsts[name].astype(str)
+        data = self.stored.manifest.get("data", {})
+        table["edition"] = [data.get(key, {}).get("edition", 0) for key in firsts["data_id"]]
+        table["series"], table["superseded"] = self._series(firsts)
+        table["colour"] = _codes(table["series"])
+        table["problem"] = _codes(table["problem_id"])
+
+        rows = self._same_rows(table, asked)
+        measured = table[asked].notna() if asked in table else pd.Series(False, table.index)
+        usable = measured.groupby(rows).transform("any").to_numpy()
+        table["select"] = np.where(usable, asked, "objective")
+        table["score"] = np.where(usable, table.get(asked, np.nan), table["objective"])
+        across = usable & (asked in ACROSS_PROBLEMS)
+        table["contest"] = _codes(np.where(across, -1 - rows, table["problem"]))
+        table["cost"] = table["score"].where(~table["select"].isin(MAXIMISED), -table["score"])
+        # Sorted on before the score, so that leaving out bad seeds or hard folds never pays.
+        table["lost"] = table["diverged"] / table["runs"]
+        all_folds = table.groupby("contest")["folds"].transform("max")
+        table["partial"] = (table["interrupted"] > 0) | (table["folds"] < all_folds)
+        return table
+
+    def _same_rows(self, table: pd.DataFrame, asked: str) -> np.ndarray:
+        """A code for each setting, equal where `asked` is the same measure of the same rows."""
+
+        def matters(key: str) -> bool:
+            if key.startswith("data."):
+                return key not in FEATURE_KEYS
+            return key.split(".")[0] == "loss" and asked not in MAXIMISED
+
+        firsts = table.drop_duplicates("problem")
+        keys = [k for k in labels.differing([self.written[i] for i in firsts.index]) if matters(k)]
+        of_problem = _codes(
+            (edition, *(repr(self.written[i].get(key)) for key in keys))
+            for i, edition in firsts["edition"].items()
+        )
+        return of_problem[table["problem"]]
+
+    def _series(self, firsts: pd.DataFrame) -> tuple[list[str], list[bool]]:
+        """Each setting's method, marked with its code's digest where that code has changed."""
+        methods, sources = firsts["method"].tolist(), firsts["source"].tolist()
+        code = [
+            (method, *sorted(v for v in written.values() if isinstance(v, str) and ":" in v))
+            if source
+            else (method,)
+            for method, source, written in zip(methods, sources, self.written, strict=True)
+        ]
+        newest = dict(zip(code, sources, strict=True))
+        superseded = [newest[key] != source for key, source in zip(code, sources, strict=True)]
+        series = [
+            f"{method} (earlier code {source[:6]})" if old else method
+            for method, source, old in zip(methods, sources, superseded, strict=True)
+        ]
+        return series, superseded
+
+
+def best_setting_ids(stored: Stored) -> list[str]:
+    """The `setting_id` of each method's best setting in each contest."""
+    return Ranking(stored).best["setting_id"].tolist()
+
+
+def selected_run(stored: Stored) -> str:
+    """The id of the one run to predict with."""
+    ranking = Ranking(stored)
+    leaders = ranking.leaders()
+    leaders = leaders[leaders["edition"] == leaders["edition"].max()]
+    run = ranking.model_of(leaders.index[0])
+    if len(leaders) > 1:
+        choices = "".join(
+            f"\n  --run {ranking.model_of(i)['run_id']}  ({ranking.label(i)})"
+            for i in leaders.index[:10]
+        )
+        raise InputError(
+            f"these results hold {len(leaders)} problems, which {leaders['select'].iat[0]} cannot "
+            "rank against each other. Hold rows out with data.test or data.folds, or choose a run "
+            f"with --run. The best of each problem:{choices}"
+        )
+    if run["status"] == "diverged":
+        raise InputError("every run diverged, so there is no model. Try a smaller learning_rate.")
+    if run["status"] == "interrupted" or pd.notna(run["fold"]):
+        raise InputError(
+            "the best setting has no finished run on all training rows. "
+            "Run the study again to finish it, or choose a run with --run."
+        )
+    return str(run["run_id"])
+
+
+def _codes(keys: Iterable[Hashable]) -> np.ndarray:
+    """Numbers from 0 for distinct keys, in order of first appearance."""
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(key, len(seen)) for key in keys])

@@ -1,0 +1,106 @@
+"""The summary that fits a screen."""
+
+import textwrap
+
+from gdlab.report import advice, labels, tables
+from gdlab.report.selection import Ranking
+from gdlab.store import Stored
+
+WIDTH = 100
+MAX_ROWS = 12
+MAX_NOTES = 6
+MAX_DATA_NOTES = 8
+STATUSES = ("converged", "finished", "no_minimiser", "diverged", "interrupted")
+
+
+def summary(stored: Stored) -> str:
+    """Plain text: print it without markup, since it quotes users' names."""
+    if stored.table("runs").empty:
+        return "No runs have been saved yet."
+    ranking = Ranking(stored)
+    lines = [headline(ranking)]
+    for name, text in facts(ranking).items():
+        lines += _wrapped(f"{name}:".ljust(11), text)
+    lines += ["", f"{tables.caption(ranking)}:"]
+    lines += _aligned(tables.cells(tables.best_settings(ranking, MAX_ROWS)))
+    if len(ranking.best) > MAX_ROWS:
+        lines.append(f"  ... and {len(ranking.best) - MAX_ROWS:,} more in figures/best.csv")
+    notes = advice.notes(ranking)
+    if len(notes) > MAX_NOTES + 1:
+        notes[MAX_NOTES:] = [f"{len(notes) - MAX_NOTES} more notes are in the report."]
+    if notes:
+        lines.append("")
+    for note in notes:
+        lines += _wrapped("Note: ", note)
+    return "\n".join(lines)
+
+
+def headline(ranking: Ranking) -> str:
+    manifest, counts = ranking.stored.manifest, ranking.runs["status"].value_counts()
+    outcomes = [f"{counts.get(s, 0):,} {s}" for s in STATUSES if counts.get(s) or s == "diverged"]
+    device = f" on {manifest['device']}" if manifest.get("device") else ""
+    runs = labels.count(len(ranking.runs), "run")
+    return labels.plain(
+        f"{manifest.get('name') or 'study'}: {runs}{device} ({', '.join(outcomes)})"
+    )
+
+
+def facts(ranking: Ranking) -> dict[str, str]:
+    """What was read, how the gradient comparison went, and the constants behind the formulas."""
+    manifest, runs = ranking.stored.manifest, ranking.runs
+    found = {}
+    leading = ranking.settings["data_id"][ranking.leaders().index[0]]
+    read = manifest.get("data", {}).get(leading, {}).get("notes", [])
+    if read:
+        shown = [note.rstrip(".") for note in read[:MAX_DATA_NOTES]]
+        sets = runs["data_id"].nunique()
+        found["Data"] = "; ".join(shown + ["..."] * (len(read) > len(shown))) + (
+            f" (one of {sets:,} data sets)" if sets > 1 else ""
+        )
+    errors = [error for error in manifest.get("checks", {}).values() if error is not None]
+    if errors:
+        found["Gradient"] = (
+            f"autodiff agrees with the analytic form, to a relative error of {max(errors):.1e}"
+        )
+    constants = []
+    for name in ("n", "L", "Lmax", "mu", "optimum"):
+        values = runs[name].dropna().astype(float) if name in runs else ()
+        if len(values):
+            digits = 10 if name == "optimum" else 6
+            low, high = (labels.number(x, digits) for x in (values.min(), values.max()))
+            if low != high:
+                low = " to ".join(labels.number(x) for x in (values.min(), values.max()))
+            elif name == "optimum" and "optimum_error" in runs:
+                low += f" (within {runs['optimum_error'].max():.0e})"
+            constants.append(f"{name} = {low}")
+    if constants:
+        found["Constants"] = ", ".join(constants)
+    return {name: labels.plain(text) for name, text in found.items()}
+
+
+def _wrapped(prefix: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=prefix,
+        subsequent_indent=" " * len(prefix),
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _aligned(columns: dict[str, list[str]]) -> list[str]:
+    """Lines of a table. Settings too long to fit beside their numbers get a line of their own."""
+    padded = {}
+    for name, texts in columns.items():
+        width = max(map(len, [name, *texts]))
+        pad = str.ljust if name in ("method", "setting") else str.rjust
+        padded[name] = [pad(text, width) for text in [name, *texts]]
+    too_wide = sum(len(texts[0]) + 2 for texts in padded.values()) > WIDTH
+    below = padded.pop("setting", []) if too_wide else []
+    lines = []
+    for index, row in enumerate(zip(*padded.values(), strict=True)):
+        lines.append("  " + "  ".join(row).rstrip())
+        if index and below:
+            lines += _wrapped("    ", below[index].strip())
+    return lines

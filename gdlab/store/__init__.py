@@ -1,0 +1,15 @@
+"""Results as tables, and the folder that keeps them."""
+
+from gdlab.store.folder import Folder, pool, read, write_atomically, writing
+from gdlab.store.tables import FORMAT_VERSION, Stored, merge
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Folder",
+    "Stored",
+    "merge",
+    "pool",
+    "read",
+    "write_atomically",
+    "writing",
+]

@@ -1,0 +1,100 @@
+"""Results in memory: tables that share a `run_id` column, and a manifest."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+FORMAT_VERSION = 1
+MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
+COLUMNS = {
+    "runs": ("run_id", "method", "seed", "fold", "status", "step", "passes", *MEASURES),
+    "curves": ("run_id", "step", "passes", *MEASURES),
+    "weights": ("run_id", "feature", "class", "weight"),
+    "iterates": ("run_id", "step", "feature", "class", "weight"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    tables: dict[str, pd.DataFrame]
+    manifest: dict[str, Any]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The table, or an empty one where these results have none of that name."""
+        if name in self.tables:
+            return self.tables[name]
+        return pd.DataFrame(columns=list(COLUMNS.get(name, ["run_id"])))
+
+    def rows(self, name: str, run_ids: Iterable[str]) -> pd.DataFrame:
+        table = self.table(name)
+        return table[table["run_id"].isin(list(run_ids))]
+
+    def only(self, run_ids: Iterable[str]) -> "Stored":
+        """These runs alone, in this order."""
+        wanted = pd.Index(list(run_ids)).unique()
+        tables = {name: _in_order(table, wanted) for name, table in self.tables.items()}
+        manifest = dict(self.manifest)
+        used = set(tables.get("runs", {}).get("data_id", ()))
+        for key in {"data", "checks"} & manifest.keys():
+            manifest[key] = {k: v for k, v in manifest[key].items() if k in used}
+        return Stored(tables, manifest)
+
+
+def merge(old: Stored, new: Stored) -> Stored:
+    """Every run of both. Where both have a run, `new`'s rows replace `old`'s."""
+    tables = {}
+    replaced = new.table("runs")["run_id"]
+    for name in old.tables | new.tables:
+        before, after = old.table(name), new.table(name)
+        stale = before["run_id"].isin([*replaced, *after["run_id"].unique()])
+        tables[name] = _stack(before[~stale] if stale.any() else before, after)
+    return Stored(tables, _merge_manifests(old.manifest, new.manifest))
+
+
+def _in_order(table: pd.DataFrame, run_ids: pd.Index) -> pd.DataFrame:
+    codes, names = pd.factorize(table["run_id"])
+    place = run_ids.get_indexer(np.asarray(names, dtype=object))[codes]
+    kept = np.flatnonzero(place >= 0)
+    table = table.take(kept[np.argsort(place[kept], kind="stable")]).reset_index(drop=True)
+    if len(kept) < len(place):
+        for column in table.select_dtypes("category"):
+            table[column] = table[column].cat.remove_unused_categories()
+    return table
+
+
+def _stack(top: pd.DataFrame, bottom: pd.DataFrame) -> pd.DataFrame:
+    if top.empty or bottom.empty:
+        return (bottom if len(bottom) or bottom.shape[1] > top.shape[1] else top).reset_index(
+            drop=True
+        )
+    for column in top.columns.intersection(bottom.columns):
+        # pandas spells categoricals out as text unless both sides have the same categories.
+        if any(isinstance(part[column].dtype, pd.CategoricalDtype) for part in (top, bottom)):
+            upper, lower = (part[column].astype("category").cat for part in (top, bottom))
+            categories = upper.categories.union(lower.categories, sort=False)
+            top = top.assign(**{column: upper.set_categories(categories)})
+            bottom = bottom.assign(**{column: lower.set_categories(categories)})
+    return pd.concat([top, bottom], ignore_index=True)
+
+
+def _merge_manifests(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = old | new
+    merged["checks"] = old.get("checks", {}) | new.get("checks", {})
+    configs = [*old.get("earlier_configs", []), old.get("config"), *new.get("earlier_configs", [])]
+    merged["earlier_configs"] = [
+        config
+        for index, config in enumerate(configs)
+        if config and config != merged.get("config") and config not in configs[:index]
+    ]
+    # Data sets that one command asked for share an edition. A file that has changed since keeps
+    # its lower number, which is how the report knows not to rank its runs with the new ones.
+    before, after = old.get("data", {}), new.get("data", {})
+    others = {key: entry for key, entry in before.items() if key not in after}
+    first = 1 + max((entry.get("edition", 0) for entry in others.values()), default=-1)
+    merged["data"] = others | {
+        key: entry | {"edition": first + entry.get("edition", 0)} for key, entry in after.items()
+    }
+    return merged
