@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 
 from gdlab.report import labels
-from gdlab.report.selection import Ranking
+from gdlab.report.selection import OTHER_AIMS, Ranking
 
 MAX_WINNERS_EXAMINED = 8
 # More of these always helps, so a winner at the edge says nothing about the grid.
 BUDGET_KEYS = ("steps", "epochs", "tolerance")
-# These do not minimise the objective, so their distance from its optimum is no fault.
-OTHER_AIMS = {"pla", "pocket", "least_squares"}
 
 
 def notes(ranking: Ranking) -> list[str]:

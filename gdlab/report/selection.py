@@ -22,6 +22,10 @@ MAXIMISED = {"accuracy", "test_accuracy"}
 ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
 # These change the features but not the rows, so held-out scores still compare.
 FEATURE_KEYS = {"data.standardize", "data.polynomial", "data.features", "data.categorical"}
+# These methods seek a classifier, not the objective's minimum or probabilities.
+OTHER_AIMS = {"pla", "pocket", "least_squares"}
+# Up to this many settings of a problem are all drawn; past it, only each method's best.
+MAX_COMPARED = 6
 
 
 class Ranking:
@@ -57,15 +61,47 @@ class Ranking:
 
     def model_of(self, setting: int) -> pd.Series:
         """The run that stands for a setting: its first sound seed, on all rows if there is one."""
-        runs = self.runs[self.runs["setting"] == setting]
-        unsound = runs["status"].isin(["diverged", "interrupted"])
-        return runs.iloc[np.lexsort((runs["seed"], runs["fold"].notna(), unsound))[0]]
+        return _first_sound(self.runs[self.runs["setting"] == setting])
 
     def leaders(self) -> pd.DataFrame:
         """The best setting of each contest over all methods, the newest data first."""
         current = self.ranked[~self.ranked["superseded"]]
         leaders = current.drop_duplicates("contest")
         return leaders.sort_values("edition", ascending=False, kind="stable")
+
+    def featured(self, table: str) -> pd.Series | None:
+        """The best sound model among those that have rows in this table."""
+        present = self.runs["run_id"].isin(self.stored.table(table)["run_id"].unique().tolist())
+        runs = self.runs[present & (self.runs["status"] != "diverged")]
+        order = [*self.leaders().index, *self.ranked.index]
+        candidates = set(runs["setting"].tolist())
+        setting = next((setting for setting in order if setting in candidates), None)
+        return None if setting is None else _first_sound(runs[runs["setting"] == setting])
+
+    def companions(self, run: pd.Series) -> pd.DataFrame:
+        """The runs to draw with this one: the other contenders on the very same rows."""
+        settings = self.settings[self.settings["problem_id"] == run["problem_id"]]
+        if len(settings) > MAX_COMPARED:
+            settings = settings[settings.index.isin(self.best_within("problem").index)]
+        runs = self.runs[self.runs["setting"].isin([run["setting"], *settings.index])]
+        same_fold = runs["fold"].fillna(-1) == (-1 if pd.isna(run["fold"]) else run["fold"])
+        return runs[same_fold & (runs["seed"] == run["seed"])]
+
+    def data_of(self, run: pd.Series) -> dict[str, Any]:
+        return self.stored.manifest.get("data", {}).get(run["data_id"], {})
+
+    def classes(self, run: pd.Series) -> list[str]:
+        return [labels.value(each) for each in self.data_of(run).get("classes", ())]
+
+    def title(self, run: pd.Series) -> str:
+        setting = run["setting"]
+        parts = [self.label(setting)]
+        if self.runs["seed"].nunique() > 1:
+            parts.append(f"seed {run['seed']}")
+        if pd.notna(run["fold"]):
+            parts.append(f"fold {run['fold']}")
+        detail = ", ".join(filter(None, parts))
+        return self.settings["series"].iat[setting] + (f": {detail}" if detail else "")
 
     @cached_property
     def swept(self) -> dict[str, list[str]]:
@@ -209,6 +245,11 @@ def selected_run(stored: Stored) -> str:
             "Run the study again to finish it, or choose a run with --run."
         )
     return str(run["run_id"])
+
+
+def _first_sound(runs: pd.DataFrame) -> pd.Series:
+    unsound = runs["status"].isin(["diverged", "interrupted"])
+    return runs.iloc[np.lexsort((runs["seed"], runs["fold"].notna(), unsound))[0]]
 
 
 def _codes(keys: Iterable[Hashable]) -> np.ndarray:

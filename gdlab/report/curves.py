@@ -1,0 +1,203 @@
+"""Convergence curves, for the report and for `Results.plot`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from gdlab.errors import InputError, unknown_name
+from gdlab.report import labels, style
+from gdlab.report.bands import WORST, Band, Curves
+from gdlab.report.selection import MAX_COMPARED, MAXIMISED, Ranking
+from gdlab.report.style import Entry, Picture
+from gdlab.report.theory import gd_bound
+from gdlab.store import Stored
+
+MAX_NAMED = 21
+CLOCKS = ("step", "passes", "seconds")
+
+
+def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
+    ranking, curves = Ranking(stored), stored.table("curves")
+    if y == "gap":
+        y = progress_column(ranking.settings)
+    for name in (x, y):
+        if name == "seconds" and not _filled(curves, name):
+            raise InputError("these runs have no time of their own. Run them with timed: true.")
+        if name not in curves or name == "run_id":
+            raise InputError(unknown_name("column of curves", name, curves.columns.drop("run_id")))
+        if not _filled(curves, name):
+            hint = " Hold rows out with data.test or data.folds." * name.startswith("test")
+            raise InputError(f"the column {name!r} is empty in these results.{hint}")
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    settings = ranking.best if best else ranking.settings
+    entries = draw(ax, ranking, settings, x, y, problem=True)
+    style.legend(ax, [handle for handle, _ in entries], [text for _, text in entries])
+    return ax
+
+
+def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
+    """The convergence figures of one problem's settings."""
+    best = ranking.best_within("problem")
+    best = best[best.index.isin(settings.index)]
+    if not best["step"].fillna(1).any():
+        return
+    y, title = progress_column(settings), ranking.problem_label(best.index[0])
+    what = style.NAMES.get(y, y).capitalize()
+    band = ""
+    if best["runs"].max() > 1:
+        over = "folds and seeds" if best["folds"].any() else "seeds"
+        band = f" Lines are medians over {over}, and bands run from 10% to 90%."
+    if settings["diverged"].any():
+        band += " A diverged run counts as infinitely bad."
+    # Where steps are passes in another unit, one figure with two scales says it all.
+    pace = (best["step"] / best["passes"]).to_numpy()
+    same_pace = bool(np.isfinite(pace).all() and np.allclose(pace, pace[0], rtol=0.01))
+    clocks = ["passes"] + ["step"] * (not same_pace) + ["seconds"] * _filled(best, "seconds")
+    figures = [(f"convergence_{x}", best, x, "each method at its best setting") for x in clocks]
+    if len(best) < len(settings) <= MAX_COMPARED:
+        figures.append(("convergence_all", settings, "passes", "for every setting"))
+    for name, shown, x, which in figures:
+        ax = style.axes()
+        entries = draw(ax, ranking, shown, x, y, problem=False)
+        ax.grid(True)
+        if name == "convergence_passes" and same_pace and np.isclose(pace[0], 1):
+            ax.set_xlabel("steps (one pass over the data each)")
+        elif name == "convergence_passes" and same_pace:
+            style.top_axis(ax, pace[0], "steps")
+        caption = f"{what} against {style.NAMES.get(x, x)}, {which}.{band}"
+        if entries:
+            yield style.picture(name, caption, ax, entries, title)
+
+
+def progress_column(settings: pd.DataFrame) -> str:
+    known = settings["gap"].notna() | (settings["diverged"] == settings["runs"])
+    return "gap" if known.all() and _filled(settings, "gap") else "objective"
+
+
+def draw(
+    ax: Axes, ranking: Ranking, settings: pd.DataFrame, x: str, y: str, problem: bool
+) -> list[Entry]:
+    """Draws a band for each setting, and returns what the legend should say."""
+    runs = ranking.runs[ranking.runs["counted"] & ranking.runs["setting"].isin(settings.index)]
+    curves = Curves(ranking.stored.table("curves"), runs, x, y)
+    members = runs.groupby("setting").indices
+    bands = {i: band for i in settings.index if (band := curves.band(members[i]))}
+    if not bands:
+        return []
+    limits = scale_y(ax, y, list(bands.values()), gap_floor(runs), cap=_ceiling(bands.values()))
+    _scale_x(ax, x, list(bands.values()))
+    crowded, by_method = len(bands) > MAX_NAMED, settings["series"].is_unique
+    entries: dict[Any, Entry] = {}
+    bounds = []
+    for place, (index, band) in enumerate(bands.items()):
+        series, colour = (ranking.settings[name].iat[index] for name in ("series", "colour"))
+        look = style.look(colour if by_method or crowded else place)
+        if crowded:
+            look |= {"marker": "", "linewidth": 0.6, "alpha": 0.5}
+            (line,) = ax.plot(band.x, band.median.clip(*limits), **look)
+            entries.setdefault(series, (line, series))
+            continue
+        # Staggered, so that curves which coincide can both be seen.
+        look["markevery"] = (0.03 * place, 0.18) if len(band.x) > 12 else 1
+        text = legend_text(ranking, index, problem)
+        entries[index] = (draw_band(ax, band, limits, look, text), text)
+        if y == "gap" and x != "seconds" and (by_method or len(bands) == 1):
+            bounds += _draw_bound(ax, ranking, index, band, look["color"], limits)
+    ax.set_xlabel(style.NAMES.get(x, x))
+    return [*list(entries.values())[:MAX_NAMED], *bounds]
+
+
+def legend_text(ranking: Ranking, index: int, problem: bool) -> str:
+    setting, label = ranking.settings.loc[index], ranking.label(index, problem)
+    text = labels.plain(setting["series"] + (f": {label}" if label else ""))
+    for fate in ("diverged", "interrupted"):
+        if setting[fate]:
+            share = f"{setting[fate]} of {setting['runs']} " * int(setting["runs"] > 1)
+            text += f" ({share}{fate})"
+    return text
+
+
+def draw_band(
+    ax: Axes, band: Band, limits: tuple[float, float], look: dict[str, Any], label: str
+) -> Any:
+    if (band.low < band.high).any():
+        low, high = band.low.clip(*limits), band.high.clip(*limits)
+        ax.fill_between(band.x, low, high, color=look["color"], alpha=0.2, linewidth=0)
+    return ax.plot(band.x, band.median.clip(*limits), label=label, **look)[0]
+
+
+def gap_floor(runs: pd.DataFrame) -> float:
+    """The smallest gap that means anything: the optimum's own error, or rounding."""
+    known = runs.reindex(columns=["optimum", "optimum_error"]).astype(float).abs().min().fillna(0)
+    return max(known["optimum"] * np.finfo(float).eps, known["optimum_error"])
+
+
+def scale_y(
+    ax: Axes, y: str, bands: Sequence[Band], floor: float, cap: float = np.inf
+) -> tuple[float, float]:
+    """Fits the axis to the values up to `cap`, and returns the limits to clip them to for drawing.
+
+    A diverged value is clipped to somewhere off the plot, and a gap below `floor` to the floor.
+    """
+    values = np.concatenate([part for band in bands for part in (band.low, band.median, band.high)])
+    values = values[np.abs(values) < WORST * 1e-30]
+    positive = values[values > 0]
+    if y in ("gap", "grad_norm") and len(positive):
+        floor = floor if y == "gap" else 0.0
+        values = values.clip(floor or positive.min())
+    low, high = (values.min(), min(values.max(), cap)) if len(values) else (0.0, 1.0)
+    high = max(low, high)
+    ax.set_ylabel(style.NAMES.get(y, y))
+    if low > 0 and y not in MAXIMISED and (y in ("gap", "grad_norm") or high > 10 * low):
+        margin = max((high / low) ** 0.05, 1.05)
+        ax.set_yscale("log")
+        ax.set_ylim(low / margin, high * margin)
+        return low, high * margin**20
+    margin = 0.05 * (high - low) or 0.05 * abs(high) or 0.05
+    ax.set_ylim(low - margin, high + margin)
+    return low - 20 * margin, high + 20 * margin
+
+
+def _ceiling(bands: Any) -> float:
+    """A run on its way to overflow leaves by the top, and does not flatten the others."""
+    start = max(abs(band.high[0]) for band in bands)
+    return 1e3 * start if 0 < start < WORST * 1e-30 else np.inf
+
+
+def _scale_x(ax: Axes, x: str, bands: Sequence[Band]) -> None:
+    if x not in CLOCKS:
+        return
+    ends = np.array([np.nanmax(band.x, initial=0) for band in bands])
+    longest = bands[ends.argmax()].x
+    recorded_on_log = len(longest) > 8 and np.median(longest) < 0.15 * ends.max()
+    if (recorded_on_log or ends.max() > 100 * ends.min() > 0) and ends.max() > 0:
+        ax.set_xscale("log", nonpositive="mask")
+    elif ends.max() > 0:
+        ax.set_xlim(-0.01 * ends.max(), 1.02 * ends.max())
+
+
+def _draw_bound(
+    ax: Axes, ranking: Ranking, index: int, band: Band, colour: str, limits: tuple[float, float]
+) -> list[Entry]:
+    runs = ranking.runs_of(index)
+    if ranking.written[index].get("use") != "gd" or not runs["passes"].max() > 0:
+        return []
+    curves = ranking.stored.rows("curves", runs["run_id"])
+    start_gap = curves["gap"][curves["step"] == 0].max()
+    steps = np.linspace(0, runs["step"].max(), 200)
+    bound = gd_bound(ranking.written[index], runs, start_gap, steps)
+    if bound is None:
+        return []
+    x = steps * band.x[-1] / steps[-1]
+    (line,) = ax.plot(x, bound.clip(*limits), color=colour, linestyle=":", linewidth=1.1)
+    return [(line, f"theory's bound for {ranking.settings['series'].iat[index]}")]
+
+
+def _filled(table: pd.DataFrame, column: str) -> bool:
+    return column in table and bool(table[column].notna().any())

@@ -1,0 +1,98 @@
+"""Figures of the selected model: its weights, its calibration and its mistakes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gdlab.report import labels, style
+from gdlab.report.selection import Ranking
+from gdlab.report.style import Picture
+
+MAX_WEIGHTS = 15
+MAX_CLASSES_NAMED = 12
+
+
+def pictures(ranking: Ranking) -> Iterator[Picture]:
+    for name, draw in (
+        ("weights", _weights),
+        ("calibration", _calibration),
+        ("confusion", _confusion),
+    ):
+        run = ranking.featured(name)
+        if run is not None:
+            table = ranking.stored.rows(name, [run["run_id"]])
+            yield draw(table, ranking.title(run), ranking.classes(run))
+
+
+def _weights(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+    total = len(table)
+    largest = np.argsort(-table["weight"].abs().to_numpy(), kind="stable")[:MAX_WEIGHTS]
+    table = table.iloc[np.sort(largest) if total <= MAX_WEIGHTS else largest]
+    names = [labels.plain(feature, 30) for feature in table["feature"]]
+    if len(classes) > 2:
+        names = [
+            f"{name} → {labels.plain(c, 12)}" for name, c in zip(names, table["class"], strict=True)
+        ]
+    left = 0.3 + min(max(map(style.text_width, names)), 3.2)
+    ax = style.axes(height=0.18 * len(table) + 0.15, left=left)
+    weight, rows = table["weight"].to_numpy(), np.arange(len(table))
+    caption = (
+        "The weights" if total == len(table) else f"The {len(table)} largest of {total:,} weights"
+    )
+    caption += ", in the data's own units, so their sizes depend on each feature's scale."
+    error = 1.96 * table.reindex(columns=["standard_error"]).to_numpy(float)[:, 0]
+    ax.hlines(rows, 0, 1, "#eeeeee", linewidth=0.6, transform=ax.get_yaxis_transform(), zorder=0)
+    ax.axvline(0, color=style.GREY, linewidth=0.6)
+    if np.isfinite(error).any():
+        ax.hlines(rows, weight - error, weight + error, style.COLOURS[0], linewidth=1.2)
+        caption += " Bars are 95% confidence intervals."
+    ax.plot(weight, rows, "o", color=style.COLOURS[0], markersize=4)
+    # Plain text costs a tenth of what a tick does.
+    for row, name in enumerate(names):
+        place = {"ha": "right", "va": "center", "transform": ax.get_yaxis_transform()}
+        ax.text(-0.015, row, name, fontsize=8, **place)
+    ax.set(yticks=[], ylim=(len(table) - 0.4, -0.6), xlabel="weight")
+    ax.spines["left"].set_visible(False)
+    return style.picture("weights", caption, ax, title=title)
+
+
+def _calibration(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+    ax = style.axes(left=1.55, right=1.15)
+    (diagonal,) = ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle="--")
+    predicted, observed, n = table[["predicted", "observed", "rows"]].to_numpy().T
+    # Wilson's interval, which keeps a width when a bin is all of one class.
+    centre = (observed * n + 1.92) / (n + 3.84)
+    half = 1.96 * np.sqrt(observed * (1 - observed).clip(0) * n + 0.96) / (n + 3.84)
+    ax.vlines(predicted, centre - half, centre + half, style.COLOURS[0], linewidth=0.8)
+    (line,) = ax.plot(predicted, observed, **style.look(0))
+    of = labels.plain(classes[1], 20) if len(classes) == 2 else "the predicted class"
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="observed share")
+    ax.set_xlabel(f"predicted probability of {of}")
+    ax.grid(True)
+    caption = "Calibration on the test set, in bins of a tenth. Bars are 95% intervals."
+    entries = [(line, "the model"), (diagonal, "perfect calibration")]
+    return style.picture("calibration", caption, ax, entries, title)
+
+
+def _confusion(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+    k = len(classes)
+    counts = np.zeros((k, k))
+    counts[table["actual"], table["predicted"]] = table["rows"]
+    side = 1.8 if k <= 3 else 3.0
+    margin = (style.WIDTH - side) / 2
+    ax = style.axes(height=side, left=margin + 0.2, right=margin - 0.2)
+    ax.imshow(counts, "Blues", vmin=0, aspect="auto", interpolation="none")
+    ticks = range(0, k, -(-k // MAX_CLASSES_NAMED))
+    across = max(3, int(13 * side / len(ticks)))
+    ax.set_xticks(ticks, [labels.plain(classes[tick], across) for tick in ticks])
+    ax.set_yticks(ticks, [labels.plain(classes[tick], 14) for tick in ticks])
+    ax.set(xlabel="predicted class", ylabel="true class")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    for (row, column), n in np.ndenumerate(counts if k <= MAX_CLASSES_NAMED else counts[:0]):
+        if n or k <= 3:
+            look = {"color": "white" if n > 0.55 * counts.max() else "black", "ha": "center"}
+            ax.text(column, row, labels.number(n), va="center", size=9 if k <= 3 else 7, **look)
+    caption = f"Confusion matrix on the test set: {np.trace(counts) / counts.sum():.1%} are right."
+    return style.picture("confusion", caption, ax, title=title)
