@@ -1,0 +1,106 @@
+"""All that is learnt from the training data, stored so that other files are read the same way."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from gdlab.data import transforms
+from gdlab.data.labels import Labelling
+from gdlab.data.rows import Matrix
+from gdlab.data.schema import Schema, extract
+from gdlab.data.sources import open_file
+from gdlab.data.spec import DataSpec
+from gdlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Encoding:
+    schema: Schema
+    labelling: Labelling
+    polynomial: int = 1
+    fill: list[float] | None = None  # under `missing: mean`, the training rows' means
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header: bool | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Encoding":
+        parts = {
+            "schema": Schema(**stored["schema"]),
+            "labelling": Labelling(**stored["labelling"]),
+        }
+        return Encoding(**{**stored, **parts})
+
+    @cached_property
+    def terms(self) -> list[tuple[int, ...]]:
+        first: dict[str, int] = {}
+        groups = [
+            None if level is None else first.setdefault(name, position)
+            for position, (name, level) in enumerate(self.schema.parts())
+        ]
+        return transforms.polynomial_terms(groups, self.polynomial)
+
+    def finish(self, X: Matrix, fill: np.ndarray | None) -> Matrix:
+        """From the schema's columns to the model's."""
+        X = X if fill is None else transforms.fill(X, fill)
+        return X if self.polynomial == 1 else transforms.expand(X, self.terms)
+
+    def open(self, path: Path) -> Any:
+        """Another file of the same columns, which may have been saved in another way."""
+        schema = self.schema
+        names = tuple(schema.input_names) if schema.given_names else None
+        hints = DataSpec(features=names, decimal=self.decimal)
+        try:
+            return open_file(path, hints, schema.width, schema.index_base)
+        except InputError:
+            if self.separator is None and self.header is None:
+                raise
+        # What settled an ambiguity in the training file settles it here too.
+        hints = replace(hints, separator=self.separator, header=self.header)
+        return open_file(path, hints, schema.width, schema.index_base)
+
+
+def empty_rows(
+    X: Matrix, schema: Schema, locate: Callable[[int], str], advice: str | None
+) -> np.ndarray:
+    """The rows with a NaN. With `advice` to give they are refused, as an infinity always is."""
+    if transforms.all_finite(X):
+        return np.empty(0, int)
+    values = transforms.stored(X)
+    infinite = np.isinf(values)
+    rows, columns = transforms.marked_cells(X, infinite if infinite.any() else np.isnan(values))
+    cell = f"{locate(int(rows[0]))}: {schema.parts()[columns[0]][0]!r}"
+    if infinite.any():
+        raise InputError(f"{cell} is infinite.")
+    rows = np.unique(rows)
+    if advice is not None:
+        count = f"{len(rows):,} rows have such cells" if len(rows) > 1 else "no other row has one"
+        raise InputError(f"{cell} is empty, NaN or marked missing; {count}. {advice}")
+    return rows
+
+
+def read_for_prediction(
+    encoding: dict[str, Any], path: str | Path
+) -> tuple[Matrix, np.ndarray | None]:
+    """A row for each row of the file, in the model's columns and the file's units.
+
+    The class numbers are None without a label column, and -1 where a row's label is empty or
+    was left out by `data.classes`.
+    """
+    fitted = Encoding.from_json(encoding)
+    source = fitted.open(Path(path))
+    found = extract(source, fitted.schema, weighted=False)
+    fill = None if fitted.fill is None else np.array(fitted.fill)
+    advice = "Fill it in, or train with data.missing: mean." if fill is None else None
+    empty_rows(found.X, fitted.schema, source.locate, advice)
+    y = None
+    if found.labels is not None and found.labels.values:
+        y = fitted.labelling.number(found.labels, source.locate)
+    return fitted.finish(found.X, fill), y
