@@ -1,0 +1,1 @@
+"""The objective: losses, features in dense or sparse storage, and their constants."""

@@ -1,0 +1,98 @@
+"""What a method is: two pure functions, written for one run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from gdlab.model.problem import Problem
+
+Rate = Array | float | Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one step may look at. Whatever it leaves alone is never computed."""
+
+    weights: Array
+    problem: Problem  # on all training rows
+    batch: Problem  # on this step's rows, scaled to estimate `problem`
+    rows: Array | None  # this step's row numbers, or None for all; `problem.n` marks padding
+    next_rows: Array | None
+    t: Array  # the step, from 0
+    seed: Array
+    known: tuple[Array, Array] | None = None  # the value and gradient, if the loop has them
+
+    @cached_property
+    def _value_and_gradient(self) -> tuple[Array, Array]:
+        return self.known or self.batch.value_and_gradient(self.weights)
+
+    @property
+    def value(self) -> Array:
+        """The batch's objective at `weights`, without l1."""
+        return self._value_and_gradient[0]
+
+    @property
+    def gradient(self) -> Array:
+        """The gradient of `value`."""
+        return self._value_and_gradient[1]
+
+    @property
+    def key(self) -> Array:
+        """A random key that depends on the run's seed and the step alone."""
+        return jax.random.fold_in(jax.random.key(self.seed), self.t)
+
+    @property
+    def share(self) -> Array | float:
+        """The passes over the data that one reading of this batch counts for."""
+        if self.rows is None:
+            return 1.0
+        return jnp.sum(self.rows < self.problem.n) / self.problem.n
+
+    def rate(self, learning_rate: Rate) -> Array | float:
+        """This step's value of a learning rate that may be a schedule."""
+        return learning_rate(self.t) if callable(learning_rate) else learning_rate
+
+
+class Step(NamedTuple):
+    """What a step returns."""
+
+    weights: Array
+    state: Any = None
+    # Passes over the data beyond one reading of the batch, as a line search spends.
+    extra_passes: Array | float | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """An optimiser: `init(weights, problem)` gives a state, and `step(state, turn)` a `Step`.
+
+    >>> def sign_descent(learning_rate):
+    ...     def step(state, turn):
+    ...         return Step(turn.weights - turn.rate(learning_rate) * jax.numpy.sign(turn.gradient))
+    ...     return Method(lambda weights, problem: None, step)
+    """
+
+    init: Callable[[Array, Problem], Any]
+    step: Callable[[Any, Turn], Step]
+    # output(weights, state, problem): the weights to report, where they are not those it trains.
+    output: Callable[[Array, Any, Problem], Array] | None = None
+    # solved(state): whether to stop as converged. Asked after every epoch.
+    solved: Callable[[Any], Array] | None = None
+    # Whether it applies `problem.prox`; if not, a study with an l1 penalty is refused.
+    takes_l1: bool = False
+    # Whether it reads `problem.optimum`.
+    needs_optimum: bool = False
+    # False promises that it leaves `turn.key` alone, so equal runs of all seeds are trained once.
+    random: bool = True
+    # True promises that it sees the data only through sums over all rows, which devices can share.
+    splits_rows: bool = False
+    # scratch(weights.size): how many numbers a step needs for one run, beyond its state.
+    scratch: Callable[[int], int] | None = None
+
+
+def no_state(weights: Array, problem: Problem) -> None:
+    return None

@@ -1,0 +1,62 @@
+"""Tools that shape the compiled code of a batch of runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+
+
+def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`, which XLA's CPU backend compiles whole, loops included, to machine code.
+
+    Otherwise its runtime dispatches each operation of each iteration, at some 20 ns apiece. Such a
+    kernel cannot hold a scatter, a sort, a library call or a collective.
+    """
+    (first, *rest), structure = jax.tree.flatten(jax.jit(function)(*arguments))
+    # Tagging one result tags the call that made it.
+    first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
+    return jax.tree.unflatten(structure, [first, *rest])
+
+
+def runs_last(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Makes vmap hand `function(shared, *operands)` its batch as a last axis of each operand.
+
+    A gather then reads one contiguous line for all runs, where vmap's own rule reads one scattered
+    number per run. `function` must accept any trailing axes.
+    """
+    batched = custom_vmap(function)
+
+    @batched.def_vmap
+    def rule(size: int, is_batched: list[Any], *arguments: Any) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(is_batched[0])):
+
+            def one(i: Array) -> Array:
+                pick = lambda x, has_axis: x[i] if has_axis else x  # noqa: E731
+                return batched(*jax.tree.map(pick, list(arguments), list(is_batched)))
+
+            return lax.map(one, jnp.arange(size)), True
+        operands = (
+            jnp.moveaxis(x, 0, -1) if has_axis else jnp.broadcast_to(x[..., None], (*x.shape, size))
+            for x, has_axis in zip(arguments[1:], is_batched[1:], strict=True)
+        )
+        return jnp.moveaxis(batched(arguments[0], *operands), -1, 0), True
+
+    return batched
+
+
+@custom_vmap
+def any_run(condition: Array) -> Array:
+    """Whether the condition holds for any run of the batch.
+
+    Under vmap a branch on one run's value executes both ways. A branch on this one does not.
+    """
+    return condition
+
+
+@any_run.def_vmap
+def _any_run_rule(size: int, is_batched: list[bool], condition: Array) -> tuple[Array, bool]:
+    return any_run(condition.any(axis=0)), False

@@ -1,0 +1,32 @@
+"""Features stored as a full matrix."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def take_rows(array: Array, rows: Array) -> Array:
+    if rows.shape == (1,):
+        return lax.dynamic_slice_in_dim(array, rows[0].astype(jnp.uint32), 1)
+    return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense:
+    matrix: Array
+    # A sum over rows goes block by block, so both products find the block in the cache.
+    block_rows: int | None = field(default=None, metadata={"static": True})
+
+    def times(self, weights: Array) -> Array:
+        """X w"""
+        return self.matrix @ weights
+
+    def transposed_times(self, slopes: Array) -> Array:
+        """Xᵀ s"""
+        return jnp.moveaxis(jnp.tensordot(slopes, self.matrix, axes=(0, 0)), -1, 0)
+
+    def take(self, rows: Array) -> "Dense":
+        return Dense(take_rows(self.matrix, rows))

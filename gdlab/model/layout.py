@@ -1,0 +1,101 @@
+"""Chooses dense or sparse storage for a design, and lays its rows out for the device."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gdlab.model.dense import Dense
+from gdlab.model.design import BLOCK_ENTRIES, Design
+from gdlab.model.problem import Rows
+from gdlab.model.sparse import Sparse, cut_into_pieces
+
+# On a CPU a stored entry costs about five times an entry of a dense product.
+DENSEST_SPARSE = 0.2
+SMALLEST_SPARSE = 1 << 17
+CPU_BLOCK_BYTES = 320 << 10
+GPU_BLOCK_ROWS = 1 << 17
+GPU_DENSE_BYTES = 8 << 30
+# XLA's CPU backend uses an array this well aligned without copying it.
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a design is stored. Dense designs with equal layouts share compiled programs."""
+
+    sparse: bool
+    dtype: str
+    width: int
+    padded_rows: int
+    block_rows: int
+    shards: int  # the rows divide evenly into this many runs of blocks
+    bytes: int
+
+
+def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
+    itemsize = np.dtype(dtype).itemsize
+    rows, width = design.n + 1, design.width
+    if rows * width >= (SMALLEST_SPARSE if platform == "cpu" else GPU_DENSE_BYTES // itemsize):
+        density = _density(design)
+        if density < DENSEST_SPARSE:
+            stored = int(2 * density * rows * width * (4 + itemsize))
+            return Layout(True, dtype, width, rows, rows, 1, stored)
+    cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
+    largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
+    shards = devices if rows > cached_rows * devices else 1
+    blocks = -(-rows // (largest * shards)) * shards
+    # Rounding up also lets folds, whose sizes differ by a row, share one compiled program.
+    block_rows = -(-rows // (blocks * 8)) * 8
+    padded = blocks * block_rows
+    return Layout(False, dtype, width, padded, block_rows, shards, padded * width * itemsize)
+
+
+def _density(design: Design) -> float:
+    if not isinstance(design.X, np.ndarray):
+        return (design.X.nnz + design.n * design.intercept) / (design.n * design.width)
+    sample = design.X[:: max(design.n // 256, 1)]
+    return (np.count_nonzero(sample) / len(sample) + design.intercept) / design.width
+
+
+def lay_out(design: Design, layout: Layout) -> Rows:
+    """The padded rows, as host arrays."""
+    labels, shares = np.zeros((2, layout.padded_rows), layout.dtype)
+    labels[: design.n], shares[: design.n] = design.y, design.shares
+    features = _sparse(design, layout) if layout.sparse else _dense(design, layout)
+    return Rows(features, labels, shares)
+
+
+def _sparse(design: Design, layout: Layout) -> Sparse:
+    matrix, shift = design.sparse_form
+    indptr = np.r_[matrix.indptr, matrix.indptr[-1]]
+    padded = sparse.csr_array((matrix.data, matrix.indices, indptr), (design.n + 1, design.width))
+    dtype = np.dtype(layout.dtype)
+    return Sparse(
+        cut_into_pieces(padded, dtype),
+        cut_into_pieces(padded.T.tocsr(), dtype),
+        None if shift is None else shift.astype(dtype),  # type: ignore[arg-type]
+    )
+
+
+def _dense(design: Design, layout: Layout) -> Dense:
+    memory = np.zeros(layout.bytes + ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % ALIGNMENT :][: layout.bytes]
+    matrix = aligned.view(layout.dtype).reshape(layout.padded_rows, layout.width)
+    size = max(BLOCK_ENTRIES // layout.width, 1)
+
+    def write(starts: np.ndarray) -> None:
+        for start in starts:
+            stop = min(start + size, design.n)
+            design.write_rows(start, stop, matrix[start:stop])
+
+    starts = np.arange(0, design.n, size)
+    threads = min(os.cpu_count() or 1, len(starts) // 4)
+    if threads > 1:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(write, np.array_split(starts, threads)))
+    else:
+        write(starts)
+    return Dense(matrix, layout.block_rows)  # type: ignore[arg-type]

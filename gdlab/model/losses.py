@@ -1,0 +1,80 @@
+"""Losses as functions of scores. Every slope and curvature that trains is derived from these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from gdlab.errors import InputError
+
+
+def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
+    """The logistic loss of each row: -log σ(z) where the label is 1, -log σ(-z) where it is 0.
+
+    The value and its first two derivatives keep full relative precision in both tails and at 0.
+
+    >>> round(float(cross_entropy(0.0, 1)), 6)
+    0.693147
+    """
+    margins = _margins(scores, labels)
+    # Unlike abs and max, a `where` gives 0 to one smooth branch, so derivatives there are right.
+    right = margins >= 0
+    return jnp.log1p(jnp.exp(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
+
+
+def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
+    """-log of the probability of each row's class, for scores of shape (rows, classes)."""
+    classes = jnp.arange(scores.shape[-1])
+    is_top = classes == jnp.argmax(scores, axis=-1, keepdims=True)
+    below_top = scores - jnp.sum(jnp.where(is_top, scores, 0), axis=-1, keepdims=True)
+    # Leaving the top class's 1 to log1p keeps the precision of a nearly certain row.
+    others = jnp.sum(jnp.where(is_top, 0, jnp.exp(below_top)), axis=-1)
+    return jnp.log1p(others) - jnp.sum(jnp.where(classes == labels[..., None], below_top, 0), -1)
+
+
+def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
+    scores, labels = jnp.asarray(scores), jnp.asarray(labels)
+    if labels.ndim and scores.ndim and scores.shape != labels.shape:
+        raise InputError(f"scores have shape {scores.shape}, but labels have shape {labels.shape}")
+    return jnp.where(labels > 0, scores, -scores)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss per row, and a bound on its second derivative in the score (None if there is none)."""
+
+    function: Callable[[Array, Array], Array]
+    curvature: float | None
+
+    def values(self, scores: Array, labels: Array) -> Array:
+        values = self.function(scores, labels)
+        chex.assert_equal_shape([values, labels], custom_message="A loss gives one value per row.")
+        return values.astype(scores.dtype)
+
+    def slopes(self, scores: Array, labels: Array) -> Array:
+        """The derivative of each row's loss in its own score."""
+        return jax.grad(lambda z: self.values(z, labels).sum())(scores)
+
+    @classmethod
+    def measured(cls, function: Callable[[Array, Array], Array]) -> "Loss":
+        """A user's loss, with its curvature bound read off a grid of scores."""
+        grid = np.linspace(-32.0, 32.0, 4097)
+        scores, labels = np.tile(grid, 2), np.repeat([0.0, 1.0], len(grid))
+        unbounded = cls(function, None)
+
+        def curvatures(z: Array, y: Array) -> Array:
+            return jax.jvp(lambda at: unbounded.slopes(at, y), (z,), (jnp.ones_like(z),))[1]
+
+        found = np.abs(jax.jit(curvatures)(scores, labels))
+        largest = float(found.max())
+        still_growing = largest > 1.001 * found[np.abs(scores) <= 16].max()
+        return cls(function, largest) if 0 < largest < np.inf and not still_growing else unbounded
+
+
+LOSSES = {"cross_entropy": Loss(cross_entropy, curvature=1 / 4)}
+SOFTMAX = Loss(softmax_cross_entropy, curvature=1 / 2)

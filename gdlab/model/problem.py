@@ -1,0 +1,153 @@
+"""The function that a method minimises, as a pytree that is passed to `jit`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gdlab.model.dense import Dense, take_rows
+from gdlab.model.losses import Loss
+from gdlab.model.sparse import Sparse
+
+STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    """Training or test rows on the device. At least one padding row, of share 0, follows them."""
+
+    features: Dense | Sparse
+    labels: Array
+    shares: Array  # each row's factor in the objective: 1/n for an unweighted mean
+
+    def weigh(self, per_row: Array) -> Array:
+        """Multiplies by the shares. A row without a share counts as 0, even if it overflowed."""
+        shares = self.shares.reshape(self.shares.shape + (1,) * (per_row.ndim - 1))
+        return jnp.where(shares > 0, shares * per_row, 0)
+
+    def total(self, term: Callable[["Rows"], Any]) -> Any:
+        """The sum of `term` over blocks of the rows."""
+        size = self.features.block_rows if isinstance(self.features, Dense) else None
+        if size is None or size == len(self.labels):
+            return term(self)
+        blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), self)
+        # Traced once, for both the shapes and the loop.
+        term = jax.jit(term)
+        shapes = term.eval_shape(jax.tree.map(lambda x: x[0], blocks))
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        return lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, term(b)), None), zeros, blocks)[0]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """Σ shareᵢ · loss(xᵢ·w, yᵢ) + l2/2 ‖w‖² + l1 ‖w‖₁, or `function` in place of the sum.
+
+    Weights have shape (features,), or (features, classes) under softmax. With `intercept` the first
+    feature is all ones, and is not penalised. A penalty that no run of the group has is None.
+    """
+
+    rows: Rows | None = None
+    n: Array | None = None  # rows before the padding
+    l2: Array | None = None
+    l1: Array | None = None
+    optimum: Array | None = None  # the least objective, for methods that ask for it
+    loss: Loss | None = field(default=None, metadata=STATIC)
+    function: Callable[[Array], Array] | None = field(default=None, metadata=STATIC)
+    intercept: bool = field(default=False, metadata=STATIC)
+    # The mesh axis over which the rows are split, if they are.
+    axis: str | None = field(default=None, metadata=STATIC)
+
+    def value(self, weights: Array) -> Array:
+        """The smooth part of the objective, which is all but l1. It can be differentiated."""
+        return _value(self, weights)
+
+    def objective(self, weights: Array) -> Array:
+        return self.value(weights) + self.l1_penalty(weights)
+
+    def gradient(self, weights: Array) -> Array:
+        """The gradient of the smooth part."""
+        return self.value_and_gradient(weights)[1]
+
+    def value_and_gradient(self, weights: Array) -> tuple[Array, Array]:
+        """Both in one pass. The compiler drops whichever goes unused."""
+        if self.function is not None:
+            value, gradient = jax.value_and_grad(self.function)(weights)
+            return self.add_l2(weights, value.astype(weights.dtype), gradient)
+        return self.add_l2(weights, *self.total(lambda rows: self.terms(rows, weights)[1:]))
+
+    def hessian_vector(self, weights: Array, vector: Array) -> Array:
+        return jax.jvp(self.gradient, (weights,), (vector,))[1]
+
+    def terms(self, rows: Rows, weights: Array) -> tuple[Array, Array, Array]:
+        """The scores of some rows, and their part of the loss and of its gradient."""
+        assert self.loss is not None
+        scores = rows.features.times(weights)
+        value = rows.weigh(self.loss.values(scores, rows.labels)).sum()
+        slopes = rows.weigh(self.loss.slopes(scores, rows.labels))
+        return scores, value, rows.features.transposed_times(slopes)
+
+    def total(self, term: Callable[[Rows], Any]) -> Any:
+        """The sum of `term` over all blocks of rows, on all devices."""
+        assert self.rows is not None
+        sums = self.rows.total(term)
+        return sums if self.axis is None else jax.tree.map(lambda x: lax.psum(x, self.axis), sums)
+
+    def batch(self, rows: Array, scale: Array | float) -> "Problem":
+        """The problem on these rows alone, with their shares multiplied by `scale`."""
+        assert self.rows is not None and self.axis is None
+        shares = take_rows(self.rows.shares, rows)
+        shares = shares * jnp.asarray(scale, shares.dtype)
+        labels = take_rows(self.rows.labels, rows)
+        return replace(self, rows=Rows(self.rows.features.take(rows), labels, shares))
+
+    def penalised(self, weights: Array) -> Array:
+        """The weights with the intercept set to 0."""
+        if not self.intercept:
+            return weights
+        return jnp.where(lax.broadcasted_iota(jnp.int32, weights.shape, 0) == 0, 0, weights)
+
+    def add_l2(self, weights: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
+        if self.l2 is None:
+            return value, gradient
+        pull = self.l2 * self.penalised(weights)
+        return value + jnp.sum(pull * weights) / 2, gradient + pull
+
+    def l1_penalty(self, weights: Array) -> Array | float:
+        return 0.0 if self.l1 is None else self.l1 * jnp.abs(self.penalised(weights)).sum()
+
+    def prox(self, weights: Array, rate: Array | float) -> Array:
+        """The proximal map of rate × the l1 penalty, which sets small weights to exactly 0."""
+        if self.l1 is None:
+            return weights
+        return weights - self.penalised(jnp.clip(weights, -rate * self.l1, rate * self.l1))
+
+    def gradient_norm(self, weights: Array, gradient: Array) -> Array:
+        """The norm of the objective's shortest subgradient, given the smooth part's gradient."""
+        if self.l1 is not None:
+            pull = self.l1 * jnp.sign(self.penalised(weights))
+            gradient = jnp.where(weights == 0, self.prox(gradient, 1.0), gradient + pull)
+        return norm(gradient)
+
+
+def norm(vector: Array) -> Array:
+    """The Euclidean norm, also of entries whose squares would underflow or overflow."""
+    largest = jnp.max(jnp.abs(vector))
+    return largest * jnp.linalg.norm((vector / jnp.where(largest > 0, largest, 1)).ravel())
+
+
+@jax.custom_jvp
+def _value(problem: Problem, weights: Array) -> Array:
+    return problem.value_and_gradient(weights)[0]
+
+
+@_value.defjvp
+def _value_jvp(primals: tuple[Problem, Array], tangents: Any) -> tuple[Array, Array]:
+    # Reverse mode through the blocks would store every block's intermediates.
+    problem, weights = primals
+    value, gradient = problem.value_and_gradient(weights)
+    return value, jnp.sum(gradient * tangents[1])
