@@ -121,10 +121,16 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
         if found.labels is None:
             raise InputError(f"{source.origin} has no labels.")
         labelling = fit_labels(found.labels, spec, source.origin, source.locate, from_file)
-        encoding = Encoding(
-            schema, labelling, spec.polynomial, None, spec.separator, spec.decimal, spec.header
-        )
+        encoding = Encoding(schema, labelling, spec.polynomial)
+        if not isinstance(source, Arrays):
+            encoding = replace(encoding, separator=spec.separator, decimal=source.decimal)
         train = _usable(found, source, encoding, spec, notes)
+        if schema.levels and len(train.y) < found.X.shape[0]:
+            schema, columns = schema.without_unused_levels(train.X)
+            encoding, train = (
+                replace(encoding, schema=schema),
+                replace(train, X=train.X[:, columns]),
+            )
         if from_file and train.y.min() == train.y.max():
             raise InputError(f"the rows kept of {source.origin} have only one class.")
     with _blaming("data.test" if spec.test is not None else None):

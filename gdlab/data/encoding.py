@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gdlab.data import transforms
+from gdlab.data.arrays import Arrays
 from gdlab.data.labels import Labelling
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Schema, extract
@@ -25,7 +26,6 @@ class Encoding:
     fill: list[float] | None = None  # under `missing: mean`, the training rows' means
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
-    header: bool | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -53,18 +53,23 @@ class Encoding:
         return X if self.polynomial == 1 else transforms.expand(X, self.terms)
 
     def open(self, path: Path) -> Any:
-        """Another file of the same columns, which may have been saved in another way."""
+        """Another file of the same columns, which may have been saved in another way.
+
+        What is ambiguous in it is read as it was in the training file.
+        """
         schema = self.schema
-        names = tuple(schema.input_names) if schema.given_names else None
-        hints = DataSpec(features=names, decimal=self.decimal)
+        hints = DataSpec(features=tuple(schema.input_names) if schema.given_names else None)
+        if self.separator not in (None, *",;\t| ", "  "):
+            hints = replace(hints, separator=self.separator)
         try:
-            return open_file(path, hints, schema.width, schema.index_base)
-        except InputError:
-            if self.separator is None and self.header is None:
+            source = open_file(path, hints, schema.width, schema.index_base)
+        except InputError as error:
+            if error.key != "data.header":
                 raise
-        # What settled an ambiguity in the training file settles it here too.
-        hints = replace(hints, separator=self.separator, header=self.header)
-        return open_file(path, hints, schema.width, schema.index_base)
+            source = open_file(path, replace(hints, header=schema.given_names is not None))
+        if not isinstance(source, Arrays):
+            source.decimal = source.decimal or self.decimal
+        return source
 
 
 def empty_rows(

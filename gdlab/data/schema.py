@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -56,6 +56,23 @@ class Schema:
             for name in self.input_names
             for level in (self.levels[name][1:] if name in self.levels else [None])
         ]
+
+    def without_unused_levels(self, X: Matrix) -> tuple[Schema, list[int]]:
+        """The schema of the rows that were kept, and which columns of their X remain."""
+        levels, columns, start = {}, [], 0
+        ones = np.asarray((X == 1).sum(axis=0)).ravel()
+        for name in self.input_names:
+            if name not in self.levels:
+                columns.append(start)
+                start += 1
+                continue
+            end = start + len(self.levels[name]) - 1
+            first_is_used = (X[:, start:end].sum(axis=1) == 0).any()
+            used = np.flatnonzero([first_is_used, *ones[start:end]]).tolist() or [0]
+            levels[name] = [self.levels[name][number] for number in used]
+            columns += [start + number - 1 for number in used[1:]]
+            start = end
+        return replace(self, levels=levels), columns
 
 
 @dataclass(frozen=True)

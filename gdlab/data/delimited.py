@@ -1,0 +1,170 @@
+"""Delimited text. Arrow splits the regular lines; the few others are looked at one by one."""
+
+import csv
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from gdlab.data.layout import Layout, find_layout, is_comment, single_separators, trimmed
+from gdlab.data.limits import MAX_COLUMNS
+from gdlab.data.spec import DataSpec
+from gdlab.data.table import Table
+from gdlab.errors import InputError
+
+SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "blanks", "  ": "blanks"}
+TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+
+
+def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
+    try:
+        layout = find_layout(text, origin, spec)
+        if layout.written > MAX_COLUMNS:
+            raise InputError(f"{origin} has over {MAX_COLUMNS:,} columns, the limit.")
+        columns, lines = _read_rows(text, layout, origin)
+    except (csv.Error, pa.ArrowException) as error:
+        raise InputError(f"{origin} cannot be read as a table: {error}") from None
+    blank = _blank_rows(columns)
+    if len(blank) == len(lines):
+        raise InputError(f"{origin} has no rows of data.")
+    if len(blank):
+        kept = np.delete(np.arange(len(lines)), blank)
+        columns, lines = [column.take(kept) for column in columns], lines[kept]
+
+    def locate(row: int) -> str:
+        return f"{origin}, line {lines[row]}"
+
+    names, columns = _named_columns(columns, layout, locate)
+    _refuse_total(columns[0], locate)
+    separator = SEPARATOR_NAMES.get(layout.separator, repr(layout.separator))
+    table = Table(origin, names, columns, locate, spec.decimal, layout.separator)
+    table.notes = (
+        f"{origin} has {separator} between cells"
+        + ", decimal commas" * (table.decimal == ",")
+        + (" and a header" if names else " and no header")
+        + f"; its data starts at line {lines[0]}" * (layout.titles > 0)
+        + ".",
+    )
+    return table
+
+
+def _read_rows(text: bytes, layout: Layout, origin: str) -> tuple[list[pa.Array], np.ndarray]:
+    """Every cell as text, and the line on which each row starts."""
+    text, delimiter = single_separators(text, layout.separator)
+    start = 0
+    for _ in range(layout.first_line - 1):
+        start = text.index(b"\n", start) + 1
+    names = [str(j) for j in range(layout.written)]
+    irregular: list[Any] = []
+
+    def set_aside(row: Any) -> str:
+        irregular.append(row)
+        return "skip"
+
+    table = arrow_csv.read_csv(
+        pa.py_buffer(text)[start:],
+        # With threads, Arrow does not number the irregular rows.
+        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=b'"' in text,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+        ),
+    )
+    lines = np.arange(len(table) + len(irregular))
+    if b'"' in text and len(lines) != text.count(b"\n", start):
+        lines = _starting_lines(text[start:], delimiter, layout.first_line, origin)
+    else:
+        lines += layout.first_line
+    if not irregular:
+        return [column.combine_chunks() for column in table.columns], lines
+
+    positions = [row.number - 1 for row in irregular]
+    mended = [
+        _mend(row.text, delimiter, layout, f"{origin}, line {lines[row.number - 1]}")
+        for row in irregular
+    ]
+    extra = pa.table(list(zip(*mended, strict=True)), schema=table.schema)
+    order = np.argsort(
+        np.concatenate([np.delete(np.arange(len(table) + len(extra)), positions), positions])
+    )
+    table = pa.concat_tables([table, extra]).take(order)
+    return [column.combine_chunks() for column in table.columns], lines
+
+
+def _starting_lines(text: bytes, delimiter: str, first: int, origin: str) -> np.ndarray:
+    """For quoted cells that span lines, which is also how a stray quote swallows rows."""
+    stream = io.StringIO(text.decode())
+    reader = csv.reader(stream, delimiter=delimiter, strict=True)
+    starts = [first]
+    try:
+        for _ in reader:
+            starts.append(first + reader.line_num)
+    except csv.Error:
+        raise InputError(f"{origin}, line {starts[-1]}: a quote is not closed.") from None
+    return np.array(starts[:-1])
+
+
+def _mend(line: str, delimiter: str, layout: Layout, place: str) -> list[str]:
+    """A line that differs by trailing separators, blanks before a quote, or being a comment."""
+    written = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    cells = trimmed(written)
+    if not cells or is_comment(cells):
+        return [""] * layout.written
+    if len(written) < layout.width or len(cells) > layout.written:
+        found = len(written) if len(written) < layout.width else len(cells)
+        raise InputError(
+            f"{place} has {found} cell{'s' * (found > 1)}, but the table has {layout.width} "
+            f"columns: {line[:80]!r}. Correct or remove the line, or set data.separator if it "
+            f"is not {layout.separator!r}."
+        )
+    return cells + [""] * (layout.written - len(cells))
+
+
+def _is_blank(column: pa.Array) -> np.ndarray:
+    blank = pc.or_(pc.equal(pc.binary_length(column), 0), pc.ascii_is_space(column))
+    return blank.to_numpy(zero_copy_only=False)
+
+
+def _blank_rows(columns: list[pa.Array]) -> np.ndarray:
+    rows = np.flatnonzero(_is_blank(columns[0]))
+    for column in columns[1:]:
+        if len(rows):
+            rows = rows[_is_blank(column.take(rows))]
+    return rows
+
+
+def _named_columns(
+    columns: list[pa.Array], layout: Layout, locate: Callable[[int], str]
+) -> tuple[tuple[str, ...] | None, list[pa.Array]]:
+    """Without the columns that have neither a name nor a value, as spreadsheets leave them."""
+    header = layout.header or []
+    kept = []
+    for j, column in enumerate(columns):
+        if (j < len(header) and header[j]) or column[0].as_py().strip() and not header:
+            kept.append(j)
+        elif not (blank := _is_blank(column)).all():
+            if header and j >= len(header):
+                raise InputError(
+                    f"{locate(int(blank.argmin()))} has more cells than the header's "
+                    f"{len(header)} names. Name the column, or quote a cell that holds "
+                    f"{layout.separator!r}."
+                )
+            kept.append(j)
+    names = tuple(" ".join(header[j].split()) for j in kept) if header else None
+    return names, [columns[j] for j in kept]
+
+
+def _refuse_total(first: pa.Array, locate: Callable[[int], str]) -> None:
+    last = first[-1]
+    if last.as_py().strip(" :").casefold() in TOTALS and pc.equal(first, last).true_count == 1:
+        problem = f"{last.as_py()!r} looks like a row of totals, not of data. Remove the line."
+        raise InputError(f"{locate(len(first) - 1)}: {problem}")

@@ -1,0 +1,128 @@
+"""A table of columns that are read as numbers or as levels when asked."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gdlab.data import cells
+from gdlab.data.arrays import numbered
+from gdlab.data.labels import Coded, code_numbers
+from gdlab.data.limits import MAX_LEVELS
+from gdlab.errors import InputError
+
+
+@dataclass
+class Table:
+    origin: str
+    given_names: tuple[str, ...] | None
+    columns: list[pa.Array]  # of text, numbers or booleans
+    locate: Callable[[int], str]
+    decimal: cells.Decimal | None = None  # None while nothing settles it
+    separator: str | None = None  # set for delimited text alone
+    labels: np.ndarray | None = None  # given beside the table
+    factors: frozenset[int] = frozenset()  # columns whose type says that they are categorical
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        texts = [cells.probe(each) for j, each in enumerate(self.columns) if self.is_text(j)]
+        if self.decimal is None and texts:
+            sample = pa.concat_arrays([each[:: 1 + len(texts) // 50] for each in texts])
+            self.decimal = cells.decimal_mark(cells.clean(sample))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.given_names or numbered(len(self.columns))
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def is_text(self, j: int) -> bool:
+        return self.columns[j].type in (pa.string(), pa.large_string())
+
+    def sample(self, j: int) -> pa.Array:
+        """Cells that are not empty, from all along the column."""
+        tidy = cells.clean if self.is_text(j) else lambda column: column
+        found = tidy(cells.probe(self.columns[j])).drop_null()
+        if len(found) < cells.PROBE_ROWS // 10 < len(self) // 10:
+            return cells.probe(tidy(self.columns[j]).drop_null())
+        return found
+
+    def holds_numbers(self, j: int) -> bool:
+        if not self.is_text(j):
+            return j not in self.factors
+        plain = cells.plain_numbers(self.columns[j][:50], self.decimal) is not None
+        return plain or cells.holds_numbers(self.sample(j))
+
+    def numbers(self, j: int) -> np.ndarray:
+        """Float64, with NaN for empty cells. A cell that is neither is refused."""
+        column = self.columns[j]
+        if not self.is_text(j):
+            return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        decimal = self.decimal
+        if decimal is None and self.separator == ";":
+            # Semicolons go with decimal commas, so 1.234 may well be a thousand and more.
+            decimal = self._own_decimal(j)
+            grouped = pc.match_substring_regex(column, cells.GROUPED)
+            if decimal is None and grouped.true_count:
+                raise self._not_a_number(j, pc.index(grouped, True).as_py(), None)
+        # A cast that fails on many cells is slow, so each is tried on a few first.
+        for tidy in (lambda column: column, cells.clean):
+            if cells.plain_numbers(tidy(column[:200]), decimal) is not None:
+                values = cells.plain_numbers(tidy(column), decimal)
+                if values is not None:
+                    return values
+        decimal = decimal or self._own_decimal(j)
+        values, failed = cells.formatted_numbers(cells.clean(column), decimal)
+        if failed.any():
+            raise self._not_a_number(j, int(failed.argmax()), decimal)
+        return values
+
+    def coded(self, j: int) -> Coded:
+        column = self.columns[j]
+        if not self.is_text(j):
+            exact = not column.null_count
+            return code_numbers(column.to_numpy(zero_copy_only=False) if exact else self.numbers(j))
+        written = column.dictionary_encode()
+        tidied = cells.clean(written.dictionary).dictionary_encode()
+        if len(tidied.dictionary) > 10 * MAX_LEVELS:
+            raise InputError(
+                f"{self.origin}: {self.names[j]!r} has {len(tidied.dictionary):,} different "
+                "values, like a continuous measurement or names; that is too many for classes."
+            )
+        rows = Coded(written.indices.fill_null(-1).to_numpy(), [])
+        codes = rows.mapped(tidied.indices.fill_null(-1).to_pylist())
+        numbers, failed = cells.formatted_numbers(tidied.dictionary, self.decimal)
+        if len(numbers) and not failed.any() and np.abs(numbers).max() < 2**53:
+            merged = code_numbers(numbers)
+            return Coded(Coded(codes, []).mapped(merged.codes.tolist()), merged.values)
+        return Coded(codes, [" ".join(text.split()) for text in tidied.dictionary.to_pylist()])
+
+    def _own_decimal(self, j: int) -> cells.Decimal | None:
+        column = self.columns[j]
+        marked = pc.or_(pc.match_substring(column, ","), pc.match_substring(column, "."))
+        return cells.decimal_mark(cells.clean(column.filter(marked)))
+
+    def _not_a_number(self, j: int, row: int, decimal: cells.Decimal | None) -> InputError:
+        text = self.columns[j][row].as_py().strip()
+        cell = f"{self.locate(row)}: {text[:60]!r} in column {self.names[j]!r}"
+        if decimal is None and re.match(cells.GROUPED, text):
+            return InputError(
+                f"{cell} may have a decimal mark or a group of thousands. "
+                "Set data.decimal to '.' or ','.",
+                "data.decimal",
+            )
+        if re.fullmatch(r"[-+]?\d*[.,]\d+", text):
+            return InputError(
+                f"{cell} does not fit the decimal mark {decimal!r} of the other cells. "
+                "Correct it, or set data.decimal.",
+                "data.decimal",
+            )
+        return InputError(
+            f"{cell} is not a plain number, though the column seems to hold numbers. Correct it "
+            "(a missing value is empty, NA or ?), list the column under data.categorical if its "
+            "values are levels, or leave it out with data.features."
+        )

@@ -1,0 +1,199 @@
+"""From a table to a matrix: which columns are features, and their one-hot levels."""
+
+import re
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gdlab.data import cells
+from gdlab.data.arrays import Arrays
+from gdlab.data.columns import Names, fold
+from gdlab.data.frames import from_matrix
+from gdlab.data.labels import MANY, Coded, distinct, identity
+from gdlab.data.limits import MAX_CELLS, MAX_LEVELS
+from gdlab.data.rows import Matrix
+from gdlab.data.schema import Extract, Schema, choose_inputs, code_labels
+from gdlab.data.spec import DataSpec
+from gdlab.data.table import Table
+from gdlab.errors import InputError, unknown_name
+
+WRITERS_INDEX = re.compile(r"unnamed: ?0(\.\d+)?|row[._ ]?names?|\.\.\.1|x\.\d|level_0")
+IDENTIFIER = re.compile(
+    r"(?i:index|idx|(.*[_ .])?id|obs|row|n[or]\.?|#|row[_ ]?(id|num.*))|.*[a-z]I[Dd]"
+)
+DENSE_CELLS = 2**24  # past this, a matrix that is mostly one-hot columns is built sparse
+
+
+def as_table(source: Arrays | Table) -> Table:
+    if isinstance(source, Table):
+        return source
+    if source.X.shape[0] * source.X.shape[1] > MAX_CELLS // 10 and sparse.issparse(source.X):
+        raise InputError(f"{source.origin} is too large to treat as a table.", "data.categorical")
+    X = source.X if isinstance(source.X, np.ndarray) else source.X.toarray()
+    names = source.names if source.index_base else source.given_names
+    table = from_matrix(X, source.origin, source.labels, names)
+    table.locate, table.notes = source.locate, source.notes
+    return table
+
+
+def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, list[str]]:
+    table = as_table(source)
+    names = Names(table.names, table.origin)
+    if spec.label is None and table.labels is None:
+        raise InputError(
+            f"{table.origin} is a table, so data.label must give its label column, by name or by "
+            f"position (-1 is the last). Its columns: {_listed(table.names)}.",
+            "data.label",
+        )
+    if spec.label is not None and table.labels is not None:
+        raise InputError(f"{table.origin} comes with its labels. Remove data.label.", "data.label")
+    label = None if spec.label is None else names.position(spec.label, "data.label")
+    weight, candidates = choose_inputs(names, spec, label)
+    categorical = set(names.positions(spec.categorical, "data.categorical"))
+    inputs, levels, notes = [], {}, []
+    for j in candidates:
+        name, asked = table.names[j], spec.features is not None or j in categorical
+        is_number = j not in categorical and table.holds_numbers(j)
+        reason = None if asked else why_unfit(table, j, is_number, len(candidates) == 1)
+        if reason:
+            notes.append(f"Left out column {name or j!r}: {reason}. data.features can name it.")
+            continue
+        names.get(name)  # refuses a name that two columns have
+        inputs.append(j)
+        if not is_number:
+            levels[name] = _fit_levels(table.coded(j), name, notes)
+    if levels:
+        shown = [f"{name} (against {each[0]})" for name, each in levels.items()]
+        notes.append(f"One-hot columns: {_listed(shown)}.")
+    base = source.index_base if isinstance(source, Arrays) else None
+    schema = Schema(len(table.names), table.given_names, base, inputs, levels, label, weight)
+    if not schema.features():
+        raise InputError(" ".join([f"{table.origin} has no column to use as a feature.", *notes]))
+    return table, schema, notes
+
+
+def why_unfit(table: Table, j: int, is_number: bool, alone: bool = False) -> str | None:
+    """Why a column is no feature unless it is asked for."""
+    name, sample = table.names[j], table.sample(j)
+    if not len(sample):
+        return "it is empty"
+    if (j == 0 and not name) or WRITERS_INDEX.fullmatch(fold(name)):
+        return "it holds row names"
+    if not is_number:
+        if table.is_text(j) and 2 * cells.count(sample, cells.DATE) > len(sample):
+            return "it holds dates"
+        kinds = len(sample.unique())
+        if kinds == len(sample) > 2 or (kinds > MANY and 2 * kinds > len(sample)):
+            # In a long table a sample can be all different though each value has many rows.
+            kinds = len(table.columns[j].unique()) if kinds < 0.99 * len(sample) else len(table)
+            if 2 * kinds > len(table) or len(sample) == len(table) or kinds > MAX_LEVELS:
+                return "its values are names, different in most rows"
+        return None
+    named = IDENTIFIER.fullmatch(name) is not None
+    if alone or not (named or (j == 0 and (table.separator or name == "X"))):
+        return None
+    if len(sample.unique()) < len(sample) or len(table) < 3:
+        return None
+    values = table.numbers(j)
+    if named and (values % 1 == 0).all():
+        return "it numbers the rows"
+    counts = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    # A short run of 1, 2, 3 under a name of its own is more likely a dose or a day.
+    unnamed = name == "X" or not table.given_names
+    return "it numbers the rows" if counts and len(table) > (3 if unnamed else MANY) else None
+
+
+def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
+    levels = list(distinct(column).values())
+    if len(levels) == 1:  # genotypes such as AA, Aa and aa differ in case alone
+        levels = sorted(set(column.values), key=str)
+    if not 0 < len(levels) <= MAX_LEVELS:
+        problem = f"column {name!r} has {len(levels):,} levels; it needs 1 to {MAX_LEVELS:,}."
+        raise InputError(f"{problem} Leave it out with data.features.")
+    if merged := sorted(set(column.values) - set(levels)):
+        notes.append(f"In column {name!r}, other spellings of a level: {_listed(merged)}.")
+    return levels
+
+
+def extract_table(source: Arrays | Table, schema: Schema, weighted: bool) -> Extract:
+    table = as_table(source)
+    where = _match_columns(table, schema)
+    blocks = [
+        (_level_numbers(table, where[j], schema.levels[name]), len(schema.levels[name]) - 1)
+        if name in schema.levels
+        else (table.numbers(where[j]), None)
+        for j, name in zip(schema.input_positions, schema.input_names, strict=True)
+    ]
+    labels = table.coded(where[schema.label]) if schema.label in where else None
+    weights = table.numbers(where[schema.weight]) if weighted and schema.weight in where else None
+    return Extract(_assemble(blocks, len(table)), labels or code_labels(table.labels), weights)
+
+
+def _match_columns(table: Table, schema: Schema) -> dict[Any, int]:
+    """Where the training data's columns are in this table: by name, or else by position."""
+    everything, inputs = range(schema.width), schema.input_positions
+    if tuple(table.names) == tuple(schema.names):
+        return dict(zip(everything, everything, strict=True))
+    if table.given_names:
+        names = Names(table.names, table.origin)
+        if schema.given_names or all(names.get(name) is not None for name in schema.input_names):
+            where = {j: names.position(schema.names[j]) for j in inputs}
+            for j in (schema.label, schema.weight):
+                if j is not None and (found := names.get(schema.names[j])) is not None:
+                    where[j] = found
+            return where
+    for order in (everything, [j for j in everything if j != schema.label], sorted(inputs)):
+        if len(order) == len(table.names):
+            return {j: position for position, j in enumerate(order)}
+    raise InputError(
+        f"{table.origin} has {len(table.names)} columns, which cannot be matched with the "
+        f"training data's {schema.width}. Give it a header with {_listed(schema.input_names)}."
+    )
+
+
+def _level_numbers(table: Table, j: int, levels: list[Any]) -> np.ndarray:
+    column = table.coded(j)
+    exact = {level: number for number, level in enumerate(levels)}
+    alike = {identity(level): number for number, level in enumerate(levels)}
+    numbers = [exact.get(value, alike.get(identity(value), -1)) for value in column.values]
+    if -1 in numbers:
+        position = numbers.index(-1)
+        place = f"{table.locate(column.first_row(position))}, column {table.names[j]!r}"
+        problem = unknown_name("level", column.values[position], levels)
+        raise InputError(f"{place}: {problem} The training data has no other level.")
+    return column.mapped(numbers)
+
+
+def _assemble(blocks: list[tuple[np.ndarray, int | None]], n: int) -> Matrix:
+    """Each block is a column of numbers, or of level numbers with how many indicators they take.
+
+    An empty categorical cell is NaN in each indicator, so its mean is each level's share.
+    """
+    width = sum(1 if count is None else count for _, count in blocks)
+    if n * width > DENSE_CELLS and width > 10 * len(blocks):
+        parts = [_sparse_block(values, count) for values, count in blocks]
+        return sparse.csr_array(sparse.hstack(parts, format="csr"))
+    X = np.empty((n, width), order="F")
+    start = 0
+    for values, count in blocks:
+        if count is None:
+            X[:, start] = values
+        else:
+            X.T[start : start + count] = values == np.arange(1, count + 1)[:, None]
+            X[values < 0, start : start + count] = np.nan
+        start += 1 if count is None else count
+    return X
+
+
+def _sparse_block(values: np.ndarray, count: int | None) -> sparse.csr_array:
+    if count is None:
+        return sparse.csr_array(values[:, None])
+    rows = np.flatnonzero(values > 0)
+    ones = sparse.csr_array((np.ones(len(rows)), (rows, values[rows] - 1)), (len(values), count))
+    empty = sparse.csr_array(values[:, None] < 0) @ sparse.csr_array(np.full((1, count), np.nan))
+    return ones + empty
+
+
+def _listed(names: Any, most: int = 12) -> str:
+    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)
