@@ -85,7 +85,7 @@ def _points(train: Rows, degree: int) -> pd.DataFrame:
     rows = np.arange(len(train.y)) if train.weights is None else np.flatnonzero(train.weights)
     if len(rows) > MAX_POINTS:
         rows = np.sort(np.random.default_rng(0).choice(rows, MAX_POINTS, replace=False))
-    X = train.X[rows].toarray() if sparse.issparse(train.X) else train.X[rows]
+    X = sparse.csr_array(train.X[rows]).toarray()  # type: ignore[index]
     # A table with that many columns need not be two features and their powers.
     if not np.allclose(X, monomials(X[:, :2], degree), rtol=1e-4):
         return pd.DataFrame()

@@ -1,6 +1,6 @@
 """Convergence curves, for the report and for `Results.plot`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,8 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """The convergence figures of one problem's settings."""
     best = ranking.best_within("problem")
     best = best[best.index.isin(settings.index)]
-    if not best["step"].fillna(1).any():
+    runs = ranking.runs[ranking.runs["setting"].isin(best.index) & (ranking.runs["step"] > 0)]
+    if runs.empty:
         return
     y, title = progress_column(settings), ranking.problem_label(best.index[0])
     what = style.NAMES.get(y, y).capitalize()
@@ -56,7 +57,7 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     if settings["diverged"].any():
         band += " A diverged run counts as infinitely bad."
     # Where steps are passes in another unit, one figure with two scales says it all.
-    pace = (best["step"] / best["passes"]).to_numpy()
+    pace = (runs["step"] / runs["passes"]).to_numpy()
     same_pace = bool(np.isfinite(pace).all() and np.allclose(pace, pace[0], rtol=0.01))
     clocks = ["passes"] + ["step"] * (not same_pace) + ["seconds"] * _filled(best, "seconds")
     figures = [(f"convergence_{x}", best, x, "each method at its best setting") for x in clocks]
@@ -164,7 +165,7 @@ def scale_y(
     return low - 20 * margin, high + 20 * margin
 
 
-def _ceiling(bands: Any) -> float:
+def _ceiling(bands: Iterable[Band]) -> float:
     """A run on its way to overflow leaves by the top, and does not flatten the others."""
     start = max(abs(band.high[0]) for band in bands)
     return 1e3 * start if 0 < start < WORST * 1e-30 else np.inf
@@ -174,7 +175,7 @@ def _scale_x(ax: Axes, x: str, bands: Sequence[Band]) -> None:
     if x not in CLOCKS:
         return
     ends = np.array([np.nanmax(band.x, initial=0) for band in bands])
-    longest = bands[ends.argmax()].x
+    longest = bands[int(ends.argmax())].x
     recorded_on_log = len(longest) > 8 and np.median(longest) < 0.15 * ends.max()
     if (recorded_on_log or ends.max() > 100 * ends.min() > 0) and ends.max() > 0:
         ax.set_xscale("log", nonpositive="mask")

@@ -50,8 +50,9 @@ def _weights(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
     ax.plot(weight, rows, "o", color=style.COLOURS[0], markersize=4)
     # Plain text costs a tenth of what a tick does.
     for row, name in enumerate(names):
-        place = {"ha": "right", "va": "center", "transform": ax.get_yaxis_transform()}
-        ax.text(-0.015, row, name, fontsize=8, **place)
+        ax.text(
+            -0.015, row, name, size=8, ha="right", va="center", transform=ax.get_yaxis_transform()
+        )
     ax.set(yticks=[], ylim=(len(table) - 0.4, -0.6), xlabel="weight")
     ax.spines["left"].set_visible(False)
     return style.picture("weights", caption, ax, title=title)
@@ -92,7 +93,7 @@ def _confusion(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
     ax.spines[:].set_visible(False)
     for (row, column), n in np.ndenumerate(counts if k <= MAX_CLASSES_NAMED else counts[:0]):
         if n or k <= 3:
-            look = {"color": "white" if n > 0.55 * counts.max() else "black", "ha": "center"}
-            ax.text(column, row, labels.number(n), va="center", size=9 if k <= 3 else 7, **look)
+            ink, size = "white" if n > 0.55 * counts.max() else "black", 9 if k <= 3 else 7
+            ax.text(column, row, labels.number(n), ha="center", va="center", size=size, color=ink)
     caption = f"Confusion matrix on the test set: {np.trace(counts) / counts.sum():.1%} are right."
     return style.picture("confusion", caption, ax, title=title)

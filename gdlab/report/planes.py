@@ -63,7 +63,7 @@ def _contours(ranking: Ranking, run: pd.Series, grid: pd.DataFrame) -> Scene:
     ax = style.axes(height=3.6, left=1.05, right=0.75)
     finite = value[np.isfinite(value)]
     # Levels that enclose evenly growing radii, which shows the valley's floor and its walls alike.
-    levels = np.unique(np.quantile(finite, np.linspace(0.04, 0.98, 14) ** 2)) if len(finite) else []
+    levels = np.unique(np.quantile(finite if len(finite) else 0, np.linspace(0.04, 0.98, 14) ** 2))
     if len(levels) > 1:
         lines = ax.contour(u, v, value, levels, colors="#b0b0b0", linewidths=0.6, linestyles="-")
         ax.clabel(
@@ -152,9 +152,17 @@ def _scatter(ax: Axes, points: pd.DataFrame, classes: list[str]) -> list[Entry]:
     size = float(np.clip(50 / math.sqrt(len(points)), 2, 5))
     for k, rows in points.groupby("label"):
         marker = style.MARKERS[k % len(style.MARKERS)]
-        look = {"color": _class_colour(k), "markersize": size, "markeredgewidth": 0.7}
         fill = "none" if k % 2 == 0 else "full"
-        (line,) = ax.plot(rows["x"], rows["y"], marker, fillstyle=fill, alpha=0.75, **look)
+        (line,) = ax.plot(
+            rows["x"],
+            rows["y"],
+            marker,
+            c=_class_colour(k),
+            ms=size,
+            mew=0.7,
+            fillstyle=fill,
+            alpha=0.75,
+        )
         entries.append((line, f"class {classes[k] if k < len(classes) else k}"))
     return entries[: curves.MAX_NAMED]
 

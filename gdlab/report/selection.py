@@ -117,12 +117,12 @@ class Ranking:
         keys = labels.differing([self.written[i] for i in firsts])
         return [key for key in keys if labels.is_problem_key(key) or key == "init"]
 
-    def label(self, setting: int, problem: bool = True) -> str:
+    def label(self, setting: int, problem: bool = True, without: str = "") -> str:
         """What sets a setting apart from the rest of its method's, with or without its problem."""
         written = self.written[setting]
         swept = self.swept[self.settings["series"].iat[setting]]
-        own = labels.describe(written, (key for key in swept if key not in self.problem_keys))
-        return ", ".join(filter(None, [problem and self.problem_label(setting), own]))
+        own = labels.describe(written, (k for k in swept if k not in (*self.problem_keys, without)))
+        return ", ".join(filter(None, [self.problem_label(setting) if problem else "", own]))
 
     def problem_label(self, setting: int) -> str:
         parts = [labels.describe(self.written[setting], self.problem_keys)]
@@ -156,6 +156,8 @@ class Ranking:
         table = values.mask(diverged, axis=0).groupby(runs["setting"]).mean()
         by_setting = runs.groupby("setting")
         table["runs"] = by_setting.size()
+        rates = runs.reindex(columns=["learning_rate"]).astype(float)
+        table["learning_rate"] = rates.groupby(runs["setting"]).median()
         table["folds"] = by_setting["fold"].nunique()
         table["diverged"] = diverged.groupby(runs["setting"]).sum()
         table["interrupted"] = (runs["status"] == "interrupted").groupby(runs["setting"]).sum()

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -20,7 +22,7 @@ from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
+from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
@@ -47,6 +49,7 @@ NAMES = {
     "learning_rate": "step size",
 }
 SETTINGS: dict[Any, Any] = {
+    "font.family": ["gdlab Sans", "DejaVu Sans"],
     "font.size": 9,
     "axes.titlesize": 9,
     "xtick.labelsize": 8,
@@ -63,6 +66,9 @@ SETTINGS: dict[Any, Any] = {
     "agg.path.chunksize": 10_000,
     "pdf.fonttype": 42,  # many publishers refuse Type 3 fonts
 }
+
+# Embedding the whole of DejaVu Sans costs 0.15 s a PDF, and this small part of it 0.01 s.
+fontManager.addfont(Path(__file__).with_name("font") / "sans.ttf")
 
 Entry = tuple[Artist, str]
 
@@ -138,7 +144,9 @@ def top_axis(ax: Axes, factor: float, name: str) -> None:
     """A second scale along the top, `factor` times the one below."""
     assert isinstance(ax.figure, Figure)
     _grow(ax.figure, above=0.34)
-    top = ax.secondary_xaxis("top", (lambda x: x * factor, lambda x: x / factor))
+    top = ax.secondary_xaxis(
+        "top", (partial(np.multiply, factor), partial(np.multiply, 1 / factor))
+    )
     top.set_xlabel(name)
     top.set_xlim(*np.multiply(ax.get_xlim(), factor))
     _ticks(top.xaxis, ax.get_xscale())
@@ -167,7 +175,9 @@ def log_ticks(low: float, high: float) -> tuple[list[float], list[str]]:
     steps = [step * 10.0**power for power in range(first - 1, last + 1) for step in (1, 2, 5)]
     ticks = [tick for tick in steps if low <= tick <= high]
     if len(ticks) < 3:
-        ticks = [tick for tick in MaxNLocator(4).tick_values(low, high) if low <= tick <= high]
+        unit = 10.0 ** (first - 1)
+        even = unit * np.asarray(MaxNLocator(4).tick_values(low / unit, high / unit))
+        ticks = even[(low <= even) & (even <= high)].tolist()
     return ticks, [labels.number(tick, 6) for tick in ticks]
 
 

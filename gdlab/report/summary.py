@@ -64,7 +64,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
         )
     constants = []
     for name in ("n", "L", "Lmax", "mu", "optimum"):
-        values = runs[name].dropna().astype(float) if name in runs else ()
+        values = runs.reindex(columns=[name])[name].dropna().astype(float)
         if len(values):
             digits = 10 if name == "optimum" else 6
             low, high = (labels.number(x, digits) for x in (values.min(), values.max()))

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
+from matplotlib.patches import Patch
 
 from gdlab.report import curves, labels, style
 from gdlab.report.bands import Band, final_band
@@ -39,7 +41,8 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     start = ranking.stored.rows("curves", runs["run_id"][:1])[y].head(1).abs().max()
     cap = 1e3 * start if start > 0 else np.inf
     limits = curves.scale_y(ax, y, list(bands.values()), curves.gap_floor(runs), cap)
-    entries, crosses = [], []
+    entries: list[Entry] = []
+    crosses: list[Artist] = []
     for index, band in bands.items():
         series = settings.at[index, "series"]
         others = (k for k in ranking.swept[series] if k not in (*RATE_KEYS, *ranking.problem_keys))
@@ -181,15 +184,16 @@ def _heat_map(
     if log and top > low:
         powers, texts = style.log_ticks(10.0**low, 10.0**top)
         bar.set_ticks(np.log10(powers).tolist(), labels=texts)
-    size = float(np.clip(150 / max(grid.shape), 1.5, 6))
     entries: list[Entry] = []
-    won = cells.index.isin(ranking.best.index)
-    marks = ((lost, "x", size, "diverged"), (won & ~lost, "*", max(1.6 * size, 4), "selected"))
-    for chosen, marker, markersize, text in marks:
-        if chosen.any():
-            look = {"color": "black", "markerfacecolor": "white", "markeredgewidth": 0.7}
-            (line,) = ax.plot(column[chosen], row[chosen], marker, markersize=markersize, **look)
-            entries.append((line, text))
+    if lost.any():
+        # Grey alone also means a pair of values that was not run.
+        crossed = lost & (max(grid.shape) <= MAX_MARKED)
+        (crosses,) = ax.plot(column[crossed], row[crossed], "kx", markersize=4, mew=0.7)
+        entries.append((crosses if crossed.any() else Patch(color="#dddddd"), "diverged"))
+    won = cells.index.isin(ranking.best.index) & ~lost
+    if won.any():
+        (stars,) = ax.plot(column[won], row[won], "k*", markersize=9, mfc="white", mew=0.7)
+        entries.append((stars, "selected"))
     caption = f"Mean final {style.NAMES.get(measure, measure)} over {keys[0]} and {keys[1]}."
     return style.picture("heat_map", caption, ax, entries, title)
 

@@ -27,10 +27,17 @@ def best_settings(ranking: Ranking, limit: int | None = None) -> pd.DataFrame:
     best = ranking.best.iloc[:limit]
     names = dict.fromkeys([*SHOWN, *best["select"]])
     measures = best[[name for name in names if name in best]].dropna(axis=1, how="all")
+    # A rate written as a formula is shown both ways, and a plain number only in its column.
+    formula = [isinstance(ranking.written[i].get("learning_rate"), str) for i in best.index]
+    settings = [
+        ranking.label(i, without="" if both else "learning_rate")
+        for i, both in zip(best.index, formula, strict=True)
+    ]
     table = pd.concat(
         [
             best["series"].rename("method"),
-            pd.Series([ranking.label(i) for i in best.index], best.index, name="setting"),
+            pd.Series(settings, best.index, name="setting"),
+            best["learning_rate"],
             # A mean that left the diverged runs out would flatter the setting.
             measures.mask(best["diverged"] > 0, np.nan, axis=0),
             best[["runs", "diverged", "setting_id"]],

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import pytest
+
+import gdlab
+from gdlab import store
+from tests.report.studies import sweep
+from tests.synthetic import run, stored
+
+
+def test_the_summary_says_what_was_read_and_what_won():
+    rows = [run(final=1e-3, learning_rate=1), run(learning_rate=9, status="diverged")]
+    text = gdlab.Results(stored(rows, notes=["Resumed from step 5."])).summary()
+    for part in ("2 runs", "1 diverged", "'yes' is positive", "2.5e-16", "L = 2,", "step 5."):
+        assert part in text
+    assert ["gd", "1", "0.301", "0.001", "0.8", "5"] in map(str.split, text.splitlines())
+
+
+def test_the_summary_of_a_large_study_fits_a_screen():
+    rows = [run(f"m{i % 9}", l2=i // 9, learning_rate=r) for i in range(900) for r in (1, 2)]
+    lines = gdlab.Results(stored(rows)).summary().splitlines()
+    assert len(lines) <= 40 and max(map(len, lines)) <= 100
+    assert any("888 more" in line for line in lines)
+
+
+def test_names_stay_text_in_a_terminal_and_a_notebook():
+    results = gdlab.Results(stored([run("<b>\x1b[2J")], name="a\nb\x1b"))
+    assert "\x1b" not in repr(results)
+    assert "&lt;b&gt;" in results._repr_html_() and "<b>" not in results._repr_html_()
+
+
+def test_best_is_a_table_of_means():
+    results = gdlab.Results(sweep())
+    for _, row in results.best().iterrows():
+        runs = results.runs[results.runs["setting_id"] == row["setting_id"]]
+        assert (row["runs"], row["gap"]) == (4, pytest.approx(runs["gap"].mean()))
+
+
+def test_a_folder_opens_before_its_first_commit(tmp_path):
+    with store.Folder(tmp_path):
+        results = gdlab.load(tmp_path)
+    assert results.runs.empty and "gap" in results.curves and "No runs" in results.summary()
+    with pytest.raises(gdlab.InputError, match="not a folder"):
+        gdlab.load(tmp_path / "absent")
+
+
+def test_loading_and_summing_up_need_neither_jax_nor_matplotlib(tmp_path):
+    with store.Folder(tmp_path) as folder:
+        folder.add(stored([run()]))
+    script = "import sys, gdlab; gdlab.load(sys.argv[1]).summary(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
+    assert "pandas" in modules and not {"jax", "matplotlib"} & set(modules)
