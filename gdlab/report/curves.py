@@ -54,8 +54,6 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     if best["runs"].max() > 1:
         over = "folds and seeds" if best["folds"].any() else "seeds"
         band = f" Lines are medians over {over}, and bands run from 10% to 90%."
-    if settings["diverged"].any():
-        band += " A diverged run counts as infinitely bad."
     # Where steps are passes in another unit, one figure with two scales says it all.
     pace = (runs["step"] / runs["passes"]).to_numpy()
     same_pace = bool(np.isfinite(pace).all() and np.allclose(pace, pace[0], rtol=0.01))
@@ -72,6 +70,8 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         elif name == "convergence_passes" and same_pace:
             style.top_axis(ax, pace[0], "steps")
         caption = f"{what} against {style.NAMES.get(x, x)}, {which}.{band}"
+        if shown["diverged"].any():
+            caption += " A diverged run counts as infinitely bad."
         if entries:
             yield style.picture(name, caption, ax, entries, title)
 
@@ -97,7 +97,7 @@ def draw(
     entries: dict[Any, Entry] = {}
     bounds = []
     for place, (index, band) in enumerate(bands.items()):
-        series, colour = (ranking.settings[name].iat[index] for name in ("series", "colour"))
+        series, colour = ranking.series[index], ranking.settings["colour"].iat[index]
         look = style.look(colour if by_method or crowded else place)
         if crowded:
             look |= {"marker": "", "linewidth": 0.6, "alpha": 0.5}
@@ -197,7 +197,7 @@ def _draw_bound(
         return []
     x = steps * band.x[-1] / steps[-1]
     (line,) = ax.plot(x, bound.clip(*limits), color=colour, linestyle=":", linewidth=1.1)
-    return [(line, f"theory's bound for {ranking.settings['series'].iat[index]}")]
+    return [(line, f"theory's bound for {ranking.series[index]}")]
 
 
 def _filled(table: pd.DataFrame, column: str) -> bool:

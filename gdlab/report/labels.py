@@ -1,7 +1,6 @@
 """Words for settings and numbers, shared by the summary, the tables and the figures."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -34,7 +33,8 @@ def number(x: float, digits: int = 4) -> str:
         return ""
     if abs(x) < 1e9 and x == int(x):
         return str(int(x))
-    return re.sub(r"e\+?(-?)0?", r"e\1", f"{x:.{digits}g}")
+    mantissa, _, power = f"{x:.{digits}g}".partition("e")
+    return f"{mantissa}e{int(power)}" if power else mantissa
 
 
 def count(n: int, noun: str) -> str:

@@ -22,6 +22,7 @@ MAXIMISED = {"accuracy", "test_accuracy"}
 ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
 # These change the features but not the rows, so held-out scores still compare.
 FEATURE_KEYS = {"data.standardize", "data.polynomial", "data.features", "data.categorical"}
+FUNCTION_KEYS = ("use", "loss", "objective")
 # These methods seek a classifier, not the objective's minimum or probabilities.
 OTHER_AIMS = {"pla", "pocket", "least_squares"}
 # Up to this many settings of a problem are all drawn; past it, only each method's best.
@@ -48,6 +49,7 @@ class Ranking:
         firsts = self.runs.drop_duplicates("setting").reset_index(drop=True)
         self.written: list[dict[str, Any]] = json.loads(f"[{','.join(firsts['settings'])}]")
         self.settings = self._scored(firsts)
+        self.series: list[str] = self.settings["series"].tolist()
         order = ["contest", "lost", "partial", "cost", "passes"]
         self.ranked = self.settings.sort_values(order, kind="stable")
         self.best = self.best_within("contest")
@@ -101,7 +103,7 @@ class Ranking:
         if pd.notna(run["fold"]):
             parts.append(f"fold {run['fold']}")
         detail = ", ".join(filter(None, parts))
-        return self.settings["series"].iat[setting] + (f": {detail}" if detail else "")
+        return self.series[setting] + (f": {detail}" if detail else "")
 
     @cached_property
     def swept(self) -> dict[str, list[str]]:
@@ -120,7 +122,7 @@ class Ranking:
     def label(self, setting: int, problem: bool = True, without: str = "") -> str:
         """What sets a setting apart from the rest of its method's, with or without its problem."""
         written = self.written[setting]
-        swept = self.swept[self.settings["series"].iat[setting]]
+        swept = self.swept[self.series[setting]]
         own = labels.describe(written, (k for k in swept if k not in (*self.problem_keys, without)))
         return ", ".join(filter(None, [self.problem_label(setting) if problem else "", own]))
 
@@ -165,10 +167,13 @@ class Ranking:
         for name in ("method", "setting_id", "problem_id", "data_id"):
             table[name] = firsts[name].astype(str)
         data = self.stored.manifest.get("data", {})
-        table["edition"] = [data.get(key, {}).get("edition", 0) for key in firsts["data_id"]]
+        editions = [data.get(key, {}).get("edition", 0) for key in self.runs["data_id"].tolist()]
+        # Generated data is a set for each seed, and a later command may have asked for only some.
+        newest = pd.Series(editions).groupby(_codes(self.runs["problem_id"].tolist())).max()
         table["series"], table["superseded"] = self._series(firsts)
         table["colour"] = _codes(table["series"])
         table["problem"] = _codes(table["problem_id"])
+        table["edition"] = newest.to_numpy()[table["problem"]]
 
         rows = self._same_rows(table, asked)
         measured = table[asked].notna() if asked in table else pd.Series(False, table.index)
@@ -204,9 +209,7 @@ class Ranking:
         """Each setting's method, marked with its code's digest where that code has changed."""
         methods, sources = firsts["method"].tolist(), firsts["source"].tolist()
         code = [
-            (method, *sorted(v for v in written.values() if isinstance(v, str) and ":" in v))
-            if source
-            else (method,)
+            (method, *(repr(v) for k, v in written.items() if source and k.endswith(FUNCTION_KEYS)))
             for method, source, written in zip(methods, sources, self.written, strict=True)
         ]
         newest = dict(zip(code, sources, strict=True))

@@ -130,7 +130,7 @@ def picture(
         _grow(figure, below=0.04 + 0.172 * math.ceil(len(texts) / columns))
         place = {"loc": "lower center", "ncols": columns, "borderaxespad": 0.2}
         legend(figure, [handle for handle, _ in entries], texts, **place)
-    return Picture(name, f"{title}. {caption}" if title else caption, figure)
+    return Picture(name, f"{caption} ({title})" if title else caption, figure)
 
 
 def legend(owner: Any, handles: Sequence[Artist], texts: Sequence[str], **place: Any) -> None:

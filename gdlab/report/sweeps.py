@@ -192,7 +192,8 @@ def _heat_map(
         entries.append((crosses if crossed.any() else Patch(color="#dddddd"), "diverged"))
     won = cells.index.isin(ranking.best.index) & ~lost
     if won.any():
-        (stars,) = ax.plot(column[won], row[won], "k*", markersize=9, mfc="white", mew=0.7)
+        size = 9 if won.sum() <= MAX_MARKED else 4
+        (stars,) = ax.plot(column[won], row[won], "k*", ms=size, mfc="white", mew=size / 13)
         entries.append((stars, "selected"))
     caption = f"Mean final {style.NAMES.get(measure, measure)} over {keys[0]} and {keys[1]}."
     return style.picture("heat_map", caption, ax, entries, title)

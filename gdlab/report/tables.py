@@ -89,7 +89,7 @@ def as_latex(table: pd.DataFrame) -> str:
         if name in ("method", "setting"):
             columns[name] = [text.translate(escapes) for text in texts]
         else:
-            powers = (re.sub(r"e(-?\d+)", r" \\times 10^{\1}", text) for text in texts)
+            powers = (t.replace("e", r" \times 10^{") + "}" if "e" in t else t for t in texts)
             columns[name] = [f"${text}$" if text else "--" for text in powers]
     header = [name.replace("_", " ").translate(escapes) for name in columns]
     head, *rows = (

@@ -29,7 +29,9 @@ def test_calibration_and_confusion_of_the_best_run_agree_with_scikit_learn(inter
     best = results.tables["runs"].sort_values("test_loss")["run_id"].iloc[0]
     w = results.rows("weights", [best])["weight"].to_numpy()
     probability = expit(split.test.X @ w[-2:] + intercept * w[0])
-    observed, predicted = calibration_curve(split.test.y, probability, n_bins=10)
+    observed, predicted = calibration_curve(
+        split.test.y, probability, n_bins=10, strategy="uniform"
+    )
     calibration = results.rows("calibration", [best])
     np.testing.assert_allclose(calibration[["observed", "predicted"]].T, [observed, predicted])
     expected = confusion_matrix(split.test.y, probability > 0.5)
