@@ -44,7 +44,7 @@ def _entry(value: Any, key: str, folder: Path) -> Sweep:
     given = [name for name in _SOURCES if values.get(name) is not None]
     if len(given) > 1:
         raise InputError("give only one of path, name and use.", f"{key}.{given[1]}")
-    fields = _fields(folder)
+    fields = _fields(folder, named=given == ["name"])
     section(values, key, None if given == ["use"] else fields)
     arguments = {name: Field(_argument) for name in values if name not in fields}
     parts = read_fields(fields | arguments, values, key, "data.")
@@ -78,13 +78,14 @@ def _told_apart(sweep: Sweep, folder: Path) -> Sweep:
     return Sweep(sweep.size, choices)
 
 
-def _fields(folder: Path) -> dict[str, Field]:
+def _fields(folder: Path, named: bool) -> dict[str, Field]:
     def file(value: Any, key: str) -> Path:
         return find_file(text(value, key), folder, key)
 
     def share_or_file(value: Any, key: str) -> float | Path:
-        if isinstance(value, str) and (value.strip("0123456789./ ") or (folder / value).exists()):
-            return file(value, key)
+        if isinstance(value, str) and (not formulas.is_constant(value)):
+            # Beside a set that goes by name, its test set may do so too.
+            return folder / value if named and Path(value).name == value else file(value, key)
         share = Number()(value, key)
         if not 0 < share < 1:
             raise expected("a share between 0 and 1, or a file", value, key)
@@ -153,6 +154,6 @@ def _generator(use: str | Plugin, passed: dict[str, Any], fields: Iterable[str],
         signature.bind(None, **passed)
     except TypeError as error:
         raise InputError(
-            f"as a generator f(rng, ...), {tidy(use)} is {error}.", f"{key}.use"
+            f"as a generator f(rng, ...), {tidy(use)} does not fit: {error}.", f"{key}.use"
         ) from None
     return function

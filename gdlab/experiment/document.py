@@ -11,7 +11,7 @@ from typing import Any
 from gdlab.errors import InputError
 from gdlab.experiment.yaml_reader import MAX_BYTES, MAX_DEPTH, TOO_DEEP, join, read_yaml
 
-MAX_VALUES = 500_000  # with every alias written out
+MAX_VALUES = 200_000  # with every alias written out; text counts for one more per 10 characters
 
 # Keys of which a section takes one. An override of one drops the others.
 _RIVALS = (("steps", "epochs"), ("data.path", "data.name", "data.use"))
@@ -128,7 +128,7 @@ def _plain(root: Any, root_key: str) -> Any:
 
     def copy(value: Any, key: str, depth: int) -> Any:
         nonlocal count
-        count += 1
+        count += 1 + (len(value) // 10 if isinstance(value, str) else 0)
         if count > MAX_VALUES:
             raise too_many
         if value is None or type(value) in (bool, int, float, str):

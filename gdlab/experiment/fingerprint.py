@@ -1,6 +1,8 @@
 """A digest of a live Python callable: its code, and every value that the code can reach."""
 
+import dis
 import hashlib
+import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -66,11 +68,13 @@ def _parts(value: Any) -> Iterator[Any]:
         array = np.asarray(repr(value) if str(getattr(value, "dtype", ""))[:3] == "key" else value)
         yield array.shape, str(array.dtype)
         yield array.tolist() if array.dtype.hasobject else array.tobytes()
-    elif hasattr(value, "__wrapped__") and not hasattr(value, "defjvp") | hasattr(value, "defvjp"):
-        yield value.__wrapped__  # under jax.jit, functools.cache or staticmethod
+    elif hasattr(value, "__wrapped__"):  # under jax.jit, functools.cache or staticmethod
+        yield value.__wrapped__
+        yield from (getattr(value, rule, None) for rule in ("jvp", "fwd", "bwd"))  # custom ones
     else:
         yield type(value)
-        with suppress(TypeError):  # open files, locks and the like have no state to compare
+        with suppress(TypeError, ValueError, RuntimeError, pickle.PicklingError):
+            # open files, locks and the like have no state to compare
             state = value.__reduce_ex__(4)
             for part in [state] if isinstance(state, str) else state:
                 yield list(part) if isinstance(part, Iterator) else part
@@ -121,7 +125,5 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _imports(code: CodeType) -> set[str]:
-    import dis
-
     steps = (step for each in _nested(code) for step in dis.get_instructions(each))
     return {step.argval for step in steps if step.opname == "IMPORT_NAME"}

@@ -94,7 +94,7 @@ def is_constant(text: str) -> bool:
 
 
 def is_arithmetic(text: str) -> bool:
-    """Whether text that may also be a plain word, such as `polak-ribiere`, is meant as a formula."""
+    """Whether text is meant as a formula, and not as a word such as `polak-ribiere`."""
     if not _ALPHABET.fullmatch(text):
         return False
     words = _WORDS.findall(text)
@@ -112,6 +112,9 @@ def parse(text: str, names: Collection[str] = NAMES, key: str | None = None) -> 
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a formula may have at most {MAX_CHARACTERS} characters.", key)
     text = " ".join(text.split())
+    if text.count("(") != text.count(")"):
+        hint = "Inside [...] or {...}, put quotes around a formula that has a comma."
+        raise InputError(f"the brackets of {text!r} do not pair up. {hint}", key)
     used: set[str] = set()
     malformed = InputError(
         f"cannot read {text!r} as a number or a formula. A formula is made of numbers, "

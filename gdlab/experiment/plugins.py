@@ -3,6 +3,8 @@
 Naming one runs none of its code. That waits for `load`, which the runner calls once JAX is set up.
 """
 
+import difflib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -69,19 +71,14 @@ def find_plugin(value: object, folder: Path, key: str | None = None) -> Plugin:
 
 def find_file(name: str, folder: Path, key: str | None = None) -> Path:
     """The file that a config in `folder` means by a name."""
-    path = folder / name
-    try:
-        path = folder / Path(name).expanduser()
-        if path.exists() and not path.is_dir():
-            return path
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; expected a file.", key)
-        beside = sorted(each.name for each in path.parent.iterdir() if each.suffix == path.suffix)
-    except InputError:
-        raise
-    except (OSError, RuntimeError, ValueError):
-        beside = []
-    hint = f" In its folder: {unknown_name('file', path.name, beside)}" if beside else ""
+    path = folder / os.path.expanduser(name)
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder; expected a file.", key)
+    if os.path.exists(path):
+        return path
+    beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+    nearest = difflib.get_close_matches(path.name, beside, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise InputError(f"there is no file {path}.{hint}", key)
 
 

@@ -1,10 +1,11 @@
 """The keys of a config that describe training: the model, the methods and their budgets."""
 
+import difflib
 import math
 from pathlib import Path
 from typing import Any
 
-from gdlab.errors import InputError
+from gdlab.errors import InputError, unknown_name
 from gdlab.experiment import formulas, sweeps
 from gdlab.experiment.fields import (
     Field,
@@ -55,7 +56,7 @@ def model_fields(folder: Path) -> dict[str, Field]:
 
 def model_sweep(value: Any, folder: Path) -> Sweep:
     fields = model_fields(folder)
-    values = dict(section(value, "model", fields))
+    values = section(value, "model", fields)
     starts = values.get("init")
     if isinstance(starts, list) and any(start in STARTS for start in starts):
         fields["init"] = Field(_start, "zeros")  # words cannot be weights, so this is a sweep
@@ -110,6 +111,9 @@ def budget_sweeps(values: dict[str, Any], key: str) -> dict[str, Sweep]:
     given = [name for name in _BUDGETS if values.get(name) is not None]
     if len(given) > 1:
         raise InputError("give steps or epochs, not both.", f"{key}.epochs".lstrip("."))
+    for name in given:
+        if isinstance(values[name], list) and None in values[name]:
+            raise expected("a number", None, f"{key}.{name}".lstrip("."))
     parts = read_fields(_BUDGETS, values, key) if given else {}
     if "tolerance" in values:
         at = f"{key}.tolerance".lstrip(".")
@@ -135,8 +139,9 @@ def _tolerance_sweep(value: Any, key: str) -> Sweep:
 
 def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
     if values.get("use") is None:
-        hint = f" Its keys are: {', '.join(values)}." if set(values) - {"use"} else ""
-        raise InputError(f"a method needs `use`, as in `use: gd`.{hint}", key)
+        for misspelt in difflib.get_close_matches("use", set(values) - {"use"}, n=1):
+            raise InputError(unknown_name("key", misspelt, ["use"]), f"{key}.{misspelt}")
+        raise InputError("a method needs `use`, as in `use: gd`.", key)
     name = None if values.get("name") is None else text(values["name"], f"{key}.name")
     argument = _argument_field(folder)
     fields = {

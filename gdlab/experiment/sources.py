@@ -12,6 +12,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 _LIBRARY_ROOTS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+# Never the user's, even when installed from a checkout: loading these twice breaks them.
+_FOUNDATIONS = {"gdlab", "jax", "jaxlib", "optax", "chex", "numpy", "scipy", "pandas", "sklearn"}
 
 
 def is_library(file: str | Path) -> bool:
@@ -82,6 +84,15 @@ def of_module(name: str, folder: Path) -> Source | None:
 
 
 def _gather(main: ModuleSpec, modules: dict[str, ModuleSpec], folder: Path) -> Source:
+    source = _follow_imports(main, dict(modules), folder)
+    if any(b"sys.path" in _content(spec) for spec in source.modules.values()):
+        # Only running the code shows where it looks for its imports.
+        source.load()
+        return _follow_imports(main, modules, folder)
+    return source
+
+
+def _follow_imports(main: ModuleSpec, modules: dict[str, ModuleSpec], folder: Path) -> Source:
     importlib.invalidate_caches()
     contents = {"": _content(main)}
     pending = list(modules.values())
@@ -116,22 +127,21 @@ def _specs(name: str, folder: Path) -> Iterator[ModuleSpec]:
     parts = name.split(".")
     if not all(part.isidentifier() for part in parts) or parts[0] == "__main__":
         return
-    spec = _top_spec(parts[0], folder)
+    theirs = parts[0] in _FOUNDATIONS or parts[0] in sys.stdlib_module_names
+    spec = _top_spec(parts[0], [] if theirs else [str(folder)])
     for part in [*parts[1:], None]:
         if spec is None:
             return
-        if spec.origin and spec.origin.endswith(".py") and not is_library(spec.origin):
+        if spec.origin and spec.origin.endswith(".py") and not (theirs or is_library(spec.origin)):
             spec.loader = _FreshLoader(spec.name, spec.origin)
         yield spec
         inside = spec.submodule_search_locations
         spec = _search(f"{spec.name}.{part}", inside) if part and inside else None
 
 
-def _top_spec(name: str, folder: Path) -> ModuleSpec | None:
-    if name in sys.stdlib_module_names or name == "gdlab":
-        return importlib.util.find_spec(name)
-    spec = _search(name, [str(folder), *sys.path])
-    if spec is None:  # an editable install may have a finder of its own
+def _top_spec(name: str, first: list[str]) -> ModuleSpec | None:
+    spec = _search(name, [*first, *sys.path])
+    if spec is None:  # built in, or an editable install with a finder of its own
         others = (finder for finder in sys.meta_path if finder is not _finder)
         spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
     return spec

@@ -19,9 +19,9 @@ from gdlab.experiment.settings import MethodSpec as MethodSpec
 from gdlab.experiment.settings import ModelSpec as ModelSpec
 from gdlab.experiment.settings import Record as Record
 from gdlab.experiment.settings import Setting as Setting
-from gdlab.experiment.sweeps import Sweep
 
 MAX_RUNS = 1_000_000
+MAX_METHODS = 1000
 
 _SELECTABLE = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 _OPTIONS = {
@@ -53,15 +53,19 @@ class Study:
 
 
 def load_study(
-    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Iterable[str] = ()
+    config: str | os.PathLike[str] | Mapping[str, Any] | Study, overrides: Iterable[str] = ()
 ) -> Study:
     """Reads a YAML file or a dict, after applying overrides such as "model.l2=0.01"."""
+    if isinstance(config, Study):
+        if overrides:
+            raise InputError("overrides apply to a config, not to a study that is already loaded.")
+        return config
     document = read_document(config, overrides)
     folder = document.path.absolute().parent if document.path else Path.cwd()
     with document.citing():
         _check_top_level(document.values, folder)
         values = _with_defaults(document.values, folder)
-        options = {
+        options: dict[str, Any] = {
             name: None if values[name] is None else option.check(values[name], name)
             for name, option in _OPTIONS.items()
         }
@@ -110,8 +114,8 @@ def _seeds(value: Any) -> range | list[int]:
 def _settings(values: dict[str, Any], folder: Path, seeds: int) -> list[Setting]:
     if values["model"]["objective"] is not None and values.get("data") is not None:
         raise InputError("an objective takes the place of data; give one.", "model.objective")
-    if not values["methods"]:
-        raise InputError("the list of methods is empty.", "methods")
+    if not 1 <= len(values["methods"]) <= MAX_METHODS:
+        raise expected(f"1 to {MAX_METHODS:,} methods", len(values["methods"]), "methods")
     shared = {
         "data": data_sweep(values.get("data"), folder),
         "model": schema.model_sweep(values["model"], folder),
@@ -119,24 +123,21 @@ def _settings(values: dict[str, Any], folder: Path, seeds: int) -> list[Setting]
         "record": schema.record_sweep(values["record"]),
     }
     budget = schema.budget_sweeps({"tolerance": None} | values, "")
-    methods = []
+    entries = []
     for index, entry in enumerate(values["methods"]):
         key = f"methods.{index}"
         own = {"method": schema.method_sweep(entry, key, folder)}
-        methods.append(budget | schema.budget_sweeps(entry, key) | own)
-    count = sum(sweeps.crossed(shared | method).size for method in methods)
-    _check_size(count, seeds, values.get("data"))
+        entries.append(sweeps.crossed(budget | schema.budget_sweeps(entry, key) | own))
+    methods = sweeps.chained(entries)
+    _check_size(sweeps.crossed(shared).size * methods.size, seeds, values.get("data"))
 
-    # Made once, so that every method's settings share the same objects.
-    shared = {name: _made(sweep) for name, sweep in shared.items()}
+    axes = {name: sweeps.distinct(sweep) for name, sweep in shared.items()}
+    axes["own"] = sweeps.distinct(methods, lambda own: own["method"].name)
     digest = cache(_joint_digest)
-    settings: dict[Any, Setting] = {}
-    for method in methods:
-        for chosen, written, sources in sweeps.crossed(shared | method).choices():
-            setting = Setting(**chosen, written=written, source_digest=digest(sources))
-            # A setting that is asked for twice is one run.
-            settings.setdefault((setting.method.name, sources, _frozen(written)), setting)
-    return list(settings.values())
+    return [
+        Setting(**chosen.pop("own"), **chosen, written=written, source_digest=digest(sources))
+        for chosen, written, sources in sweeps.crossed(axes).choices()
+    ]
 
 
 def _check_size(settings: int, seeds: int, data: Any) -> None:
@@ -152,15 +153,6 @@ def _check_size(settings: int, seeds: int, data: Any) -> None:
             f"settings x seeds x folds = {count} x {seeds:,} x {most:,}. Split it into several.",
             "",
         )
-
-
-def _made(sweep: Sweep) -> Sweep:
-    choices = list(sweep.choices())
-    return Sweep(len(choices), lambda: choices)
-
-
-def _frozen(written: dict[str, Any]) -> frozenset[Any]:
-    return frozenset([(k, repr(v)) if type(v) is list else (k, v) for k, v in written.items()])
 
 
 def _joint_digest(sources: frozenset[str]) -> str:

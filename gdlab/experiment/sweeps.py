@@ -58,6 +58,16 @@ def _combine(base: Choice, names: Iterable[str], choices: Iterable[Choice]) -> C
     return Choice(values, written, sources)
 
 
+def distinct(sweep: Sweep, name: Callable[[Any], str] = lambda value: "") -> Sweep:
+    """Makes the choices, once each: two that are written alike and named alike are one."""
+    made: dict[Any, Choice] = {}
+    for choice in sweep.choices():
+        spelling = repr(sorted(choice.written.items()))
+        made.setdefault((spelling, choice.sources, name(choice.value)), choice)
+    choices = list(made.values())
+    return Sweep(len(choices), lambda: choices)
+
+
 def spaced(scale: str, first: float, last: float, count: int) -> list[float]:
     """Points from first to last. Rounded, so that a 0.01 here is the 0.01 that a user types."""
     if count == 1:

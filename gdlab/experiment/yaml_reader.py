@@ -1,6 +1,6 @@
 """YAML 1.2 text to plain values and line numbers.
 
-Values are built from the parser's events, so that a limit stops the reading as soon as it is passed.
+Values are built from the parser's events, so that reading stops as soon as a limit is passed.
 """
 
 import re

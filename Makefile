@@ -1,0 +1,40 @@
+# Each target sets up the virtual environment first. For another Python or folder:
+#   make test PYTHON=python3.12 VENV=.venv312
+PYTHON ?= python3
+VENV ?= .venv
+# Further requirements to install, such as PINS='jax==0.10.1 jaxlib==0.10.1'.
+PINS ?=
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench reproduce
+
+demo: $(VENV)/.installed
+	$(BIN)/gdlab run configs/quickstart.yaml
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# For some rows only: make bench ROWS='1 4'
+bench: $(VENV)/.installed-bench
+	$(BIN)/python -m experiments.benchmarks $(ROWS)
+
+reproduce: $(VENV)/.installed
+	$(BIN)/python -m experiments.reproduce
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("gdlab needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable . $(PINS)
+	@touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$*]' $(PINS)
+	@touch $@ $(VENV)/.installed

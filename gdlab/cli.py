@@ -1,0 +1,162 @@
+"""The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from typer import Argument, Option
+
+from gdlab.errors import GradientMismatch, InputError
+
+CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # an error in the user's code keeps Python's own traceback
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="gdlab")
+    except InputError as error:
+        _fail(error, BAD_INPUT)
+    except GradientMismatch as error:
+        _fail(error, CHECK_FAILED)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    from gdlab.report.labels import plain
+
+    print("gdlab:", "\n".join(map(plain, str(message).split("\n"))), file=sys.stderr)
+    sys.exit(status)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("gdlab", version("gdlab"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Logistic regression and gradient descent experiments, from a config to a figure.
+
+    To begin: gdlab init > study.yaml && gdlab run study.yaml
+    """
+
+
+@app.command()
+def run(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A YAML file.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="KEY=VALUE", help="As in model.l2=0.01.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where results go. Default: results/<config name>.")
+    ] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Write the tables only.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the runs, compiled groups and memory needed.")
+    ] = False,
+    distributed: Annotated[
+        bool, Option("--distributed", help="Be one of several processes, as under srun.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Without SLURM: where process 0 listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, Option(min=1, metavar="N", help="Without SLURM: how many there are.")
+    ] = None,
+    process_id: Annotated[
+        int | None, Option(min=0, metavar="K", help="Without SLURM: which this is, from 0.")
+    ] = None,
+) -> None:
+    """Run an experiment, print a summary and write results."""
+    from gdlab.experiment.study import load_study
+
+    cluster = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
+    cluster = {name: value for name, value in cluster.items() if value is not None}
+    if cluster and not distributed:
+        raise InputError("--coordinator, --processes and --process-id need --distributed.")
+    study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
+
+    from gdlab.experiment import runner
+
+    if dry_run:
+        print(runner.dry_run(study, ()))
+        return
+    out = out or Path("results", study.name)
+    try:
+        results = runner.run(
+            study, out=out, report=not no_report, distributed=cluster if distributed else None
+        )
+    except KeyboardInterrupt:
+        _fail(f"interrupted. The same command carries on from what is saved in {out}.", INTERRUPTED)
+    if distributed:
+        import jax
+
+        if jax.process_index() > 0:
+            return
+    print(results.summary())
+    print(f"\nResults: {out}" + ("" if no_report else f"\nReport:  {out / 'report.html'}"))
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR", help="Results folders to pool.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the report goes. Default: the first DIR.")
+    ] = None,
+    animate: Annotated[bool, Option("--animate", help="Animate the path of the weights.")] = False,
+) -> None:
+    """Draw the report and figures again from stored results."""
+    from gdlab import store
+    from gdlab.report.page import write_report
+
+    stored = store.pool(folders)
+    if stored.table("runs").empty:
+        raise InputError(f"there are no runs in {', '.join(map(str, folders))}.")
+    if out and os.path.isdir(out) and set(os.listdir(out)) != {"report.html", "figures"}:
+        store.read(out)  # refuses a folder that is not gdlab's
+    print(f"Report: {write_report(stored, out or folders[0], animate)}")
+
+
+@app.command()
+def predict(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="The rows to predict.")],
+    run_id: Annotated[
+        str | None, Option("--run", metavar="ID", help="The run to use. Default: the selected one.")
+    ] = None,
+    threshold: Annotated[
+        float, Option(min=0, max=1, metavar="P", help="Positive where the probability is above.")
+    ] = 0.5,
+) -> None:
+    """Print a prediction for each row of a file, as CSV."""
+    import gdlab.prediction
+
+    gdlab.prediction.predict(folder, file, run_id, threshold).to_csv(sys.stdout, index=False)
+
+
+@app.command()
+def init(
+    file: Annotated[
+        Path | None, Argument(metavar="DATAFILE", help="Default: a bundled data set.")
+    ] = None,
+) -> None:
+    """Print a commented config that runs as it is."""
+    from gdlab.experiment.starter import starter
+
+    sys.stdout.buffer.write(starter(file).encode())  # configs are UTF-8, whatever the locale
