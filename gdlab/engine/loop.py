@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
 from gdlab.model.compiling import as_one_kernel
 from gdlab.model.problem import Problem, norm
@@ -83,7 +84,9 @@ class Batches(NamedTuple):
 
 def first_states(program: Program, problem: Problem, settings: Settings, weights: Array) -> Any:
     def init(problem: Problem, _: None, settings: Settings, weights: Array) -> Any:
-        return program.build(settings.numbers).init(weights, settings.apply(problem))
+        state = program.build(settings.numbers).init(weights, settings.apply(problem))
+        # A weakly typed leaf would make the second call of the loop compile again.
+        return jax.tree.map(lambda x: jnp.array(x, jnp.asarray(x).dtype), state)
 
     return _each_run(init, program, weights.shape[:2])(problem, None, settings, weights)
 
@@ -91,8 +94,8 @@ def first_states(program: Program, problem: Problem, settings: Settings, weights
 def advance(
     program: Program,
     problem: Problem,
-    batches: Batches | None,
     clock: Clock,
+    batches: Batches | None,
     settings: Settings,
     live: Live,
     watch: Watch,
@@ -111,7 +114,9 @@ def advance(
 
         def look(problem: Problem, _: None, run: Settings, live: Live, watch: Watch) -> Any:
             full = batches is None
-            return _look(program, run, run.apply(problem), live, watch, t, at_record, at_epoch, full)
+            return _look(
+                program, run, run.apply(problem), live, watch, t, at_record, at_epoch, full
+            )
 
         seen, watch, known = _each_run(look, program, grid)(problem, None, settings, live, watch)
         records = jax.tree.map(
@@ -148,8 +153,19 @@ def advance(
 def take_step(method: Method, turn: Turn, live: Live) -> Live:
     weights, state, extra = method.step(live.state, turn)
     after = Live(weights, state, live.extra_passes + (0 if extra is None else extra))
+    if jax.tree.structure(after) != jax.tree.structure(live):
+        raise InputError("a method's step must return a state of the structure that init gave.")
+    return jax.tree.map(_as_before, after, live)
+
+
+def _as_before(new: Any, old: Array) -> Array:
+    new = jnp.asarray(new)
+    if new.shape != old.shape:
+        raise InputError(f"a method's step changed a shape from {old.shape} to {new.shape}.")
+    if jnp.issubdtype(new.dtype, jnp.floating) and not jnp.issubdtype(old.dtype, jnp.floating):
+        raise InputError("a method's step put a float where init gave an integer. Start from 0.0.")
     # A float64 constant in a method must not widen a float32 run.
-    return jax.tree.map(lambda new, old: jnp.asarray(new).astype(old.dtype), after, live)
+    return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
 def _turn(

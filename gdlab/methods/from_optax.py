@@ -27,4 +27,7 @@ def from_optax(transformation: optax.GradientTransformation) -> Method:
             return optax.contrib.schedule_free_eval_params(state, weights)
         return weights
 
-    return Method(lambda weights, problem: optimiser.init(weights), step, output, random=False, splits_rows=True)
+    def init(weights: Array, problem: Problem) -> Any:
+        return optimiser.init(weights)
+
+    return Method(init, step, output, random=False, splits_rows=True)

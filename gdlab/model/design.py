@@ -1,7 +1,7 @@
 """The design matrix on the host: rows as they are trained on, and their constants."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 BLOCK_ENTRIES = 1 << 17
 # Past this width a Gram matrix costs more than the few dozen products of an iterative solver.
 WIDEST_GRAM = 400
+WIDEST_FACTORED = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +57,9 @@ class Design:
         out[:, self.intercept :] = rows if self.scale is None else rows / self.scale
         return out
 
-    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def blocks(self, least: int = 64) -> Iterator[tuple[slice, np.ndarray]]:
         """The dense float64 matrix, a block of rows at a time."""
-        size = max(BLOCK_ENTRIES // self.width, 64)
+        size = max(BLOCK_ENTRIES // self.width, least)
         for start in range(0, self.n, size):
             stop = min(start + size, self.n)
             block = self.write_rows(start, stop, np.empty((stop - start, self.width)))
@@ -130,12 +131,33 @@ class Design:
                 squares += shift @ shift - 2 * (matrix @ shift)
         return float(self.n * np.max(self.shares * squares))
 
+    def least_squares(self) -> np.ndarray:
+        """The shortest weights that fit labels of ±1 best, one class against the rest."""
+        own = np.arange(self.classes) if self.classes > 2 else np.array([1])
+        roots = np.sqrt(self.shares)
+        targets = np.where(self.y[:, None] == own, 1.0, -1.0) * roots[:, None]
+        if self.width <= WIDEST_FACTORED:
+            # A running QR factor keeps the precision that the normal equations would square away.
+            factor = np.zeros((0, self.width + len(own)))
+            for rows, block in self.blocks(least=self.width):
+                stacked = np.r_[factor, np.c_[block * roots[rows, None], targets[rows]]]
+                factor = np.linalg.qr(stacked, mode="r")
+            cutoff = np.finfo(float).eps * max(self.n, self.width)
+            found = np.linalg.lstsq(factor[:, : self.width], factor[:, self.width :], cutoff)[0]
+            return found.reshape(self.weights_shape)
+        from scipy.sparse.linalg import LinearOperator, lsmr
+
+        operator = LinearOperator(
+            (self.n, self.width),
+            lambda v: roots * self.times(v),
+            lambda u: self.transposed_times(roots * u),
+        )
+        columns = [lsmr(operator, each, atol=1e-10, btol=1e-10)[0] for each in targets.T]
+        return np.column_stack(columns).reshape(self.weights_shape)
+
     def sample(self, rows: np.ndarray) -> "Design":
         weights = None if self.row_weights is None else self.row_weights[rows]
-        return Design(
-            self.X[rows], self.y[rows], weights, self.center, self.scale,
-            self.intercept, self.classes, self.reduction,
-        )  # fmt: skip
+        return replace(self, X=self.X[rows], y=self.y[rows], row_weights=weights)
 
 
 @dataclass(frozen=True, eq=False)

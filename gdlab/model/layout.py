@@ -3,14 +3,16 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 from scipy import sparse
 
 from gdlab.model.dense import Dense
 from gdlab.model.design import BLOCK_ENTRIES, Design
 from gdlab.model.problem import Rows
-from gdlab.model.sparse import Sparse, cut_into_pieces
+from gdlab.model.sparse import Pieces, Sparse, cut_into_pieces
 
 # On a CPU a stored entry costs about five times an entry of a dense product.
 DENSEST_SPARSE = 0.2
@@ -66,6 +68,22 @@ def lay_out(design: Design, layout: Layout) -> Rows:
     labels[: design.n], shares[: design.n] = design.y, design.shares
     features = _sparse(design, layout) if layout.sparse else _dense(design, layout)
     return Rows(features, labels, shares)
+
+
+def row_shapes(layout: Layout) -> Rows:
+    """Rows of this layout to trace a function on, without any data."""
+
+    def shaped(*shape: int, dtype: str = layout.dtype) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    def pieces(lines: int) -> Pieces:
+        index, span = shaped(lines, 1, dtype="uint32"), shaped(lines, 2, dtype="uint32")
+        return Pieces(index, shaped(lines, 1), shaped(lines, dtype="int32"), span)
+
+    rows = layout.padded_rows
+    if layout.sparse:
+        return Rows(Sparse(pieces(rows), pieces(layout.width), None), shaped(rows), shaped(rows))
+    return Rows(Dense(shaped(rows, layout.width), layout.block_rows), shaped(rows), shaped(rows))
 
 
 def _sparse(design: Design, layout: Layout) -> Sparse:

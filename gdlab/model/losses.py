@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import chex
 import jax
@@ -46,10 +47,10 @@ def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss per row, and a bound on its second derivative in the score (None if there is none)."""
+    """A loss per row, and a bound on its second derivative in the score where one is known."""
 
     function: Callable[[Array, Array], Array]
-    curvature: float | None
+    curvature: float | None = None
 
     def values(self, scores: Array, labels: Array) -> Array:
         values = self.function(scores, labels)
@@ -60,20 +61,22 @@ class Loss:
         """The derivative of each row's loss in its own score."""
         return jax.grad(lambda z: self.values(z, labels).sum())(scores)
 
-    @classmethod
-    def measured(cls, function: Callable[[Array, Array], Array]) -> "Loss":
-        """A user's loss, with its curvature bound read off a grid of scores."""
-        grid = np.linspace(-32.0, 32.0, 4097)
-        scores, labels = np.tile(grid, 2), np.repeat([0.0, 1.0], len(grid))
-        unbounded = cls(function, None)
+    def curvature_bound(self) -> float | None:
+        """The stated bound, or else the largest curvature on a grid of scores, if it levels off."""
+        return self.curvature or _largest_curvature(self)
 
-        def curvatures(z: Array, y: Array) -> Array:
-            return jax.jvp(lambda at: unbounded.slopes(at, y), (z,), (jnp.ones_like(z),))[1]
 
-        found = np.abs(jax.jit(curvatures)(scores, labels))
-        largest = float(found.max())
-        still_growing = largest > 1.001 * found[np.abs(scores) <= 16].max()
-        return cls(function, largest) if 0 < largest < np.inf and not still_growing else unbounded
+@lru_cache
+def _largest_curvature(loss: Loss) -> float | None:
+    scores, labels = np.tile(np.linspace(-32.0, 32.0, 4097), 2), np.repeat([0.0, 1.0], 4097)
+
+    def curvatures(z: Array, y: Array) -> Array:
+        return jax.jvp(lambda at: loss.slopes(at, y), (z,), (jnp.ones_like(z),))[1]
+
+    found = np.abs(jax.jit(curvatures)(scores, labels))
+    largest = float(found.max())
+    still_growing = largest > 1.001 * found[np.abs(scores) <= 16].max()
+    return largest if 0 < largest < np.inf and not still_growing else None
 
 
 LOSSES = {"cross_entropy": Loss(cross_entropy, curvature=1 / 4)}

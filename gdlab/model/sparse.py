@@ -80,7 +80,9 @@ class _Entries(NamedTuple):
     value: Array
     span: Array
 
-    def fold(self, row: Array, visit: Callable[[Array, Array, Array], Array], first: Array) -> Array:
+    def fold(
+        self, row: Array, visit: Callable[[Array, Array, Array], Array], first: Array
+    ) -> Array:
         def body(entry: Array, total: Array) -> Array:
             return visit(total, _at(self.index, entry), _at(self.value, entry))
 

@@ -1,0 +1,94 @@
+"""What a tile's runs have recorded so far, on the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from gdlab.engine.measure import MEASURES
+
+
+@dataclass
+class Curves:
+    """Arrays with a line for each run and, where they have a second axis, each recorded step.
+
+    A run that stops between two recorded steps has its last row in the place of the later one.
+    """
+
+    step: np.ndarray
+    extra_passes: np.ndarray
+    seconds: np.ndarray
+    measures: np.ndarray
+    iterates: np.ndarray  # with no steps, unless they are kept
+    length: np.ndarray  # how many rows have been measured
+    weights: np.ndarray  # at the last of those
+    converged: np.ndarray
+    diverged: np.ndarray
+    # Weights wait here, with their run and row, until there are enough to fill a call.
+    waiting: np.ndarray = field(repr=False)
+    waiting_at: np.ndarray = field(repr=False)
+
+    @classmethod
+    def blank(cls, weights: np.ndarray, rows: int, iterates: bool) -> "Curves":
+        runs = len(weights)
+        return cls(
+            step=np.zeros((runs, rows), np.int64),
+            extra_passes=np.zeros((runs, rows)),
+            seconds=np.zeros((runs, rows)),
+            measures=np.zeros((runs, rows, len(MEASURES))),
+            iterates=np.zeros((runs, rows * iterates, *weights.shape[1:]), weights.dtype),
+            length=np.zeros(runs, np.int64),
+            weights=weights.copy(),
+            converged=np.zeros(runs, bool),
+            diverged=np.zeros(runs, bool),
+            waiting=weights[:0],
+            waiting_at=np.zeros((0, 2), np.int64),
+        )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields, without the rows that no run has reached."""
+        reached = max(self.length.max(), self.waiting_at[:, 1].max(initial=0) + 1)
+        return {
+            name: getattr(self, name)[:, :reached] if name in _BY_ROW else getattr(self, name)
+            for name in (each.name for each in fields(self))
+        }
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name in (each.name for each in fields(self)):
+            if name in _BY_ROW:
+                getattr(self, name)[:, : arrays[name].shape[1]] = arrays[name]
+            else:
+                setattr(self, name, arrays[name])
+
+    def add(
+        self, run: np.ndarray, row: np.ndarray, step: np.ndarray, weights: np.ndarray,
+        extra_passes: np.ndarray, seconds: float,
+    ) -> None:  # fmt: skip
+        self.step[run, row], self.extra_passes[run, row] = step, extra_passes
+        self.seconds[run, row] = seconds
+        if self.iterates.shape[1]:
+            self.iterates[run, row] = weights
+        self.waiting = np.concatenate([self.waiting, weights])
+        self.waiting_at = np.concatenate([self.waiting_at, np.c_[run, row]])
+
+    def measure(self, count: int, measures: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        """Measures the `count` weights that have waited longest. An overflow ends a curve."""
+        if not count:
+            return
+        weights, self.waiting = np.split(self.waiting, [count])
+        at, self.waiting_at = np.split(self.waiting_at, [count])
+        run, row = at.T
+        found = measures(run, weights)
+        finite = np.isfinite(found[:, 0]) & np.isfinite(weights).reshape(count, -1).all(axis=1)
+        found[~finite, 3::2] = np.nan  # the accuracies
+        last = np.where(self.diverged, self.length - 1, self.step.shape[1])
+        np.minimum.at(last, run[~finite], row[~finite])
+        self.diverged[run[~finite]] = True
+        kept = row <= last[run]
+        self.measures[run[kept], row[kept]] = found[kept]
+        np.maximum.at(self.length, run[kept], row[kept] + 1)
+        newest = row == self.length[run] - 1
+        self.weights[run[newest]] = weights[newest]
+
+
+_BY_ROW = ("step", "extra_passes", "seconds", "measures", "iterates")

@@ -1,0 +1,139 @@
+"""Scores weights on all rows.
+
+The loop only keeps the weights at recorded steps. Scoring many of them at once here makes that a
+matrix product, in one compiled program that all methods share.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdlab.engine.devices import Placement, fetch, memory_for_runs
+from gdlab.engine.groups import Form
+from gdlab.engine.loop import vmap
+from gdlab.engine.resident import Resident
+from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS, SMALLEST_SPLIT_BYTES
+from gdlab.model.layout import Layout
+from gdlab.model.problem import Problem, Rows
+
+MEASURES = ("objective", "loss", "grad_norm", "accuracy", "test_loss", "test_accuracy")
+# A call with this many multiplications costs no more than its overhead, so it is never made
+# smaller. That lets studies of any size on small data share one program.
+FREE_WORK = 1 << 21
+
+
+def _measures(problem: Problem, weights: Array) -> Array:
+    if problem.function is not None:
+        value, gradient = problem.value_and_gradient(weights)
+        loss, accuracy = problem.function(weights).astype(value.dtype), jnp.nan
+    else:
+
+        def term(rows: Rows) -> tuple[Array, ...]:
+            scores, value, gradient = problem.terms(rows, weights)
+            predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)
+            wrong = rows.weigh(predicted != rows.labels).sum()
+            return value, gradient, wrong, rows.shares.sum()
+
+        value, gradient, wrong, shares = problem.total(term)
+        loss, accuracy = value / shares, jnp.maximum(1 - wrong / shares, 0)
+        value, gradient = problem.add_l2(weights, value, gradient)
+    objective = value + problem.l1_penalty(weights)
+    return jnp.stack([objective, loss, problem.gradient_norm(weights, gradient), accuracy])
+
+
+@lru_cache(maxsize=64)
+def _program(placement: Placement, test: bool) -> Callable[..., Any]:
+    def one(problem: Problem, weights: Array, l2: Array, l1: Array) -> Array:
+        measures = _measures(replace(problem, l2=l2, l1=l1), weights)
+        return measures[1::2] if test else measures
+
+    def every(problem: Problem, _: None, points: tuple[Array, Array, Array]) -> Array:
+        streams, width = points[1].shape
+        line = vmap(one, width, (None, 0, 0, 0), 0)
+        return vmap(line, streams, (0 if placement.stacked else None, 0, 0, 0), 0)(problem, *points)
+
+    return placement.spread(every)
+
+
+class Measurer:
+    """Scores weights on one tile's data, in calls of a fixed shape."""
+
+    def __init__(
+        self, form: Form, training: Placement, streams: int, devices: tuple[Any, ...], points: int
+    ) -> None:
+        self.form = form
+        if training.stacked:
+            self.placement = training
+        else:
+            self.placement = Placement(devices, _divides(form.layout, devices))
+            streams = 1 if self.placement.splits_rows else len(devices)
+        self.streams = streams
+        self.width = _width(form, -(-points // streams), streams, devices)
+
+    @property
+    def capacity(self) -> int:
+        return self.streams * self.width
+
+    def __call__(
+        self,
+        data: Resident,
+        stream: np.ndarray,
+        weights: np.ndarray,
+        l2: np.ndarray,
+        l1: np.ndarray,
+    ) -> np.ndarray:
+        """MEASURES of each of the weights, on the data of its stream."""
+        if self.placement.stacked:
+            order = np.argsort(stream, kind="stable")
+            place = np.empty_like(order)
+            place[order] = np.arange(len(order)) - np.searchsorted(stream[order], stream[order])
+        else:
+            place, stream = np.divmod(np.arange(len(weights)), self.streams)
+        call, place = np.divmod(place, self.width)
+        measures = np.full((len(weights), len(MEASURES)), np.nan)
+        for number in range(call.max() + 1):
+            chosen = np.flatnonzero(call == number)
+            at = stream[chosen], place[chosen]
+            points = []
+            for values in (weights, l2, l1):
+                points.append(np.zeros((self.streams, self.width, *values.shape[1:]), values.dtype))
+                points[-1][at] = values[chosen]
+            measures[chosen, :4] = self._run(data, points, self.placement, test=False)[at]
+            if data.test is not None:
+                measures[chosen, 4:] = self._run(data, points, self._test_placement(), True)[at]
+        return measures
+
+    def _test_placement(self) -> Placement:
+        devices = self.placement.devices
+        if self.placement.splits_rows and not _divides(self.form.test_layout, devices):
+            return Placement(devices[:1])
+        return self.placement
+
+    @staticmethod
+    def _run(data: Resident, points: list[np.ndarray], on: Placement, test: bool) -> np.ndarray:
+        return fetch(_program(on, test)(data.on(on, test), None, on.put_streams(tuple(points))))
+
+
+def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:
+    if layout is None or layout.bytes < SMALLEST_SPLIT_BYTES:
+        return False
+    return layout.shards == len(devices) > 1
+
+
+def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> int:
+    layouts = [layout for layout in (form.layout, form.test_layout) if layout]
+    rows = max((layout.block_rows for layout in layouts), default=1) * form.outputs
+    on_a_device = -(-streams // len(devices))
+    needed = 4 * (rows + form.size) * on_a_device * np.dtype(form.dtype).itemsize
+    most = memory_for_runs(devices, form.data_bytes) // needed
+    if devices[0].platform == "cpu":
+        fewest = FEWEST_RUNS // (2 if form.sparse else 1) // form.outputs // on_a_device
+        most = min(most, max(CACHED_NUMBERS // (max(rows, form.size) * on_a_device), fewest))
+    work = (form.layout.padded_rows if form.layout else 1) * (form.size + 32) * streams
+    wanted = max(wanted, FREE_WORK // work)
+    return min(1 << (wanted - 1).bit_length(), 1 << max(int(most), 1).bit_length() - 1)

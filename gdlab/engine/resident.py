@@ -1,0 +1,30 @@
+"""A tile's data, sent to the devices once."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+
+from gdlab.engine.devices import Placement
+from gdlab.model.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """Problems on the host, without penalties, and the copies of them that devices hold."""
+
+    train: Problem
+    test: Problem | None = None
+    _sent: dict[tuple[Placement, bool], Problem] = field(default_factory=dict)
+
+    def on(self, placement: Placement, test: bool = False) -> Problem:
+        if (placement, test) not in self._sent:
+            problem = self.test if test else self.train
+            assert problem is not None
+            self._sent[placement, test] = placement.put_data(replace(problem, axis=placement.axis))
+        return self._sent[placement, test]
+
+    @classmethod
+    def stacked(cls, parts: list["Resident"]) -> "Resident":
+        pairs = [(part.train, part.test) for part in parts]
+        return cls(*jax.tree.map(lambda *leaves: np.stack(leaves), *pairs))

@@ -1,0 +1,92 @@
+"""Cuts a group into tiles that fit the cache and the memory, and spreads them over devices."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdlab.engine.devices import Placement, memory_for_runs
+from gdlab.engine.groups import Form, Group, probe
+
+# A CPU is fastest while the scores or weights of a tile, this many numbers, stay in its cache...
+CACHED_NUMBERS = 1 << 16
+# ... unless that leaves too few runs to share each read of the data.
+FEWEST_RUNS = 64
+FEWEST_SPARSE_RUNS = 32
+# Smaller data is read sooner than devices can add up their parts.
+SMALLEST_SPLIT_BYTES = 4 << 20
+STACKED_BYTES = {"cpu": 16 << 20, "gpu": 4 << 30}
+
+
+class Grid(NamedTuple):
+    """The shape of every tile of a group."""
+
+    streams: int
+    runs: int
+    placement: Placement
+
+
+def can_stack(form: Form, platform: str) -> bool:
+    """Whether data sets of this form are small enough to train many of them in one tile."""
+    layouts = [layout for layout in (form.layout, form.test_layout) if layout]
+    small = form.data_bytes <= STACKED_BYTES[platform] // 32
+    return bool(layouts) and small and not any(layout.sparse for layout in layouts)
+
+
+def choose_grid(
+    group: Group, counts: Sequence[int], stacked: bool, devices: tuple[Any, ...]
+) -> Grid:
+    """The tile for streams with these numbers of runs."""
+    form, layout = group.form, group.form.layout
+    splits_rows = (
+        layout is not None
+        and group.batch_size is None
+        and probe(group).method.splits_rows
+        and not stacked
+        and layout.shards == len(devices) > 1
+        and layout.bytes >= SMALLEST_SPLIT_BYTES
+    )
+    ways = 1 if splits_rows else len(devices)
+    most = _most_runs_on_a_device(group, devices)
+    longest = max(counts)
+    cuts = -(-longest // most)
+    if len(counts) < ways or (len(counts) == 1 and cuts > 1):
+        at_once = -(-ways // len(counts))
+        cuts = min(-(-cuts // at_once) * at_once, longest)
+    runs = -(-longest // cuts)
+    lines = sum(-(-count // runs) for count in counts)
+    ways = min(ways, lines)
+    # A sparse batch is walked entry by entry, which only runs that share it can do together.
+    side_by_side = 1 if form.sparse else max(most // runs, 1)
+    if stacked:
+        side_by_side = min(side_by_side, STACKED_BYTES[devices[0].platform] // form.data_bytes)
+    tiles = -(-lines // (ways * side_by_side))
+    streams = ways * -(-lines // (ways * tiles))
+    return Grid(
+        streams, runs, Placement(devices if splits_rows else devices[:ways], splits_rows, stacked)
+    )
+
+
+def _most_runs_on_a_device(group: Group, devices: tuple[Any, ...]) -> int:
+    form = group.form
+    most = memory_for_runs(devices, form.data_bytes) // probe(group).bytes_per_run
+    if devices[0].platform == "cpu":
+        rows = group.batch_size or (form.layout.block_rows if form.layout else 1)
+        # Small batches rewrite the weights so often that they should stay in the nearest cache.
+        numbers = max(rows * form.outputs, form.size * (8 if group.batch_size else 1))
+        fewest = FEWEST_SPARSE_RUNS if form.sparse else FEWEST_RUNS
+        most = min(most, max(CACHED_NUMBERS // numbers, fewest // form.outputs, 4))
+    return max(most, 1)
+
+
+def cut(counts: Sequence[int], grid: Grid) -> list[np.ndarray]:
+    """Tiles of run numbers, counted through the streams in order. Gaps repeat a neighbour."""
+    starts = np.cumsum(counts) - counts
+    lines = np.concatenate([
+        start + np.minimum(np.arange(-(-count // grid.runs) * grid.runs), count - 1)
+        for start, count in zip(starts, counts, strict=True)
+    ]).reshape(-1, grid.runs)  # fmt: skip
+    return [
+        lines[np.minimum(np.arange(first, first + grid.streams), len(lines) - 1)]
+        for first in range(0, len(lines), grid.streams)
+    ]

@@ -1,0 +1,189 @@
+"""Trains one tile in calls of a fraction of a second, between which the host can save or stop."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdlab.engine import loop
+from gdlab.engine.curves import Curves
+from gdlab.engine.devices import Placement, fetch
+from gdlab.engine.groups import Group, probe
+from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Settings, Watch
+from gdlab.engine.measure import Measurer
+from gdlab.engine.resident import Resident
+from gdlab.engine.sampling import Sampler
+
+SECONDS_PER_CALL = 0.25
+MOST_GROWTH = 32
+SNAPSHOT_BYTES = 32 << 20
+MOST_SNAPSHOTS = 4096
+MOST_ROW_NUMBERS = 1 << 22
+MOST_BATCHES = 1 << 17
+NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Runs to train together. Arrays have the shape (streams, runs, ...)."""
+
+    group: Group
+    placement: Placement
+    devices: tuple[Any, ...]  # all there are, which measuring uses
+    settings: Settings
+    weights: np.ndarray
+    samplers: list[Sampler] | None  # one for each stream, unless every step sees all rows
+    epoch: int  # its steps
+    records: np.ndarray  # the steps to record, from 0 to the last
+    keeps_iterates: bool = False
+    timed: bool = False
+
+
+@lru_cache(maxsize=128)
+def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any], ...]:
+    def first_states(problem: Any, _: None, streams: Any) -> Any:
+        return loop.first_states(program, problem, *streams)
+
+    def advance(problem: Any, clock: Clock, streams: Any) -> Any:
+        return loop.advance(program, problem, clock, *streams)
+
+    return placement.spread(first_states), placement.spread(advance)
+
+
+class Training:
+    def __init__(self, tile: Tile, data: Resident, saved: dict[str, np.ndarray] | None = None):
+        self.tile, self.data = tile, data
+        group, placement = tile.group, tile.placement
+        self.total = int(tile.records[-1])
+        self.step, self.seconds = 0, 0.0
+        self.pace = 1  # steps in a call
+        self.grid = streams, runs = tile.weights.shape[:2]
+        flat = tile.weights.reshape(streams * runs, *tile.weights.shape[2:])
+        self.curves = Curves.blank(flat, len(tile.records), tile.keeps_iterates)
+        points = streams * runs * len(tile.records)
+        self.measurer = Measurer(group.form, placement, streams, tile.devices, points)
+        self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
+
+        small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
+        one_kernel = small_steps and group.built_in and placement.devices[0].platform == "cpu"
+        program = Program(group.build, placement.stacked, one_kernel)
+        first_states, self._advance = _compiled(program, placement)
+        self.settings, weights, zeros, running = placement.put_streams(
+            (tile.settings, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
+        )
+        if jax.tree.leaves(probe(group).state):
+            state = first_states(data.on(placement), None, (self.settings, weights))
+        else:
+            state = probe(group).state
+        self.live, self.watch = Live(weights, state, zeros), Watch(running, Seen(weights, zeros))
+        if saved is not None:
+            self._restore(saved)
+        if tile.timed:
+            self._call(self.step)  # compiles
+
+    @property
+    def done(self) -> bool:
+        return self.step > self.total
+
+    def advance(self) -> None:
+        """Makes one call, and measures what it recorded once there is enough of that."""
+        began, records, start = time.perf_counter(), self.tile.records, self.step
+        first = int(np.searchsorted(records, start))
+        stop = min(start + self.pace, start + self._most_steps(), self.total + 1)
+        # A timed run ends its calls at recorded steps, so that the clock is read there.
+        beyond = first + (int(records[first] == start) if self.tile.timed else self.slots)
+        if beyond < len(records):
+            stop = min(stop, int(records[beyond]))
+        stopped_at, seen = self._call(stop)
+        before, self.seconds = self.seconds, self.seconds + time.perf_counter() - began
+        self._record(first, stop, stopped_at, seen, before)
+        self.step = stop if (stopped_at == RUNNING).any() else self.total + 1
+        waiting = len(self.curves.waiting)
+        self.measure(waiting if self.done else waiting - waiting % self.measurer.capacity)
+        growth = SECONDS_PER_CALL / (time.perf_counter() - began)
+        self.pace = max(int(min((stop - start) * growth, self.pace * MOST_GROWTH)), 1)
+
+    def measure(self, count: int) -> None:
+        self.curves.measure(count, self._measures)
+
+    def saved(self) -> dict[str, np.ndarray]:
+        """All that is needed to carry on from here."""
+        leaves = [] if self.done else jax.tree.leaves((self.live, self.watch))
+        plain = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
+        arrays = {f"leaf{i}": leaf for i, leaf in enumerate(fetch(plain))}
+        return arrays | self.curves.arrays() | {"at": np.array([self.step, self.seconds])}
+
+    def _restore(self, saved: dict[str, np.ndarray]) -> None:
+        def restored(i: int, like: jax.Array) -> jax.Array:
+            if _is_key(like):
+                data = self.tile.placement.put_streams(saved[f"leaf{i}"])
+                return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like))
+            return self.tile.placement.put_streams(saved[f"leaf{i}"].view(like.dtype))
+
+        self.step, self.seconds = int(saved["at"][0]), float(saved["at"][1])
+        self.curves.restore(saved)
+        if not self.done:
+            leaves, structure = jax.tree.flatten((self.live, self.watch))
+            leaves = [restored(i, leaf) for i, leaf in enumerate(leaves)]
+            self.live, self.watch = jax.tree.unflatten(structure, leaves)
+
+    def _most_steps(self) -> int:
+        if self.tile.samplers is None:
+            return self.total + 1
+        per_step = self.grid[0] * self.tile.samplers[0].batch_size
+        return _capacity(self.total + 1, MOST_ROW_NUMBERS // per_step, MOST_BATCHES)
+
+    def _call(self, stop: int) -> tuple[np.ndarray, Seen]:
+        tile = self.tile
+        records = np.full(self.slots + 1, NEVER)
+        coming = tile.records[np.searchsorted(tile.records, self.step) :][: self.slots]
+        records[: len(coming)] = coming
+        clock = Clock(*np.array([self.step, stop, self.total, tile.epoch]), records)
+        streams = self._batches(stop), self.settings, self.live, self.watch
+        self.live, self.watch, seen = self._advance(self.data.on(tile.placement), clock, streams)
+        return fetch((self.watch.stopped_at, seen if stop > records[0] else None))
+
+    def _batches(self, stop: int) -> Batches | None:
+        samplers = self.tile.samplers
+        if samplers is None:
+            return None
+        rows = np.empty((len(samplers), self._most_steps() + 1, samplers[0].batch_size), np.int32)
+        for line, sampler in zip(rows, samplers, strict=True):
+            line[: stop + 1 - self.step] = sampler.batches(self.step, stop + 1)
+        scales = np.array([sampler.scale for sampler in samplers], self.tile.weights.dtype)
+        return self.tile.placement.put_streams(Batches(rows, scales))
+
+    def _record(self, first: int, stop: int, stopped_at: np.ndarray, seen: Seen, at: float) -> None:
+        records, runs, stopped_at = self.tile.records, self.grid[1], stopped_at.ravel()
+        steps = records[first : np.searchsorted(records, stop)]
+        alive = np.where(stopped_at == RUNNING, NEVER, stopped_at)
+        slot, run = np.nonzero(steps[:, None] < alive)
+        if len(run):
+            weights, passes = (x[run // runs, run % runs, slot] for x in seen)
+            self.curves.add(run, first + slot, steps[slot], weights, passes, at)
+        run = np.flatnonzero(stopped_at >= self.step)
+        if len(run):
+            weights, passes = (x[run // runs, run % runs] for x in fetch(self.watch.last))
+            row = np.searchsorted(records, stopped_at[run])
+            self.curves.add(run, row, stopped_at[run], weights, passes, self.seconds)
+            self.curves.converged[run] = True
+
+    def _measures(self, run: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        penalties = (
+            np.zeros(len(run), weights.dtype) if each is None else each.ravel()[run]
+            for each in (self.tile.settings.l2, self.tile.settings.l1)
+        )
+        return self.measurer(self.data, run // self.grid[1], weights, *penalties)
+
+
+def _capacity(wanted: int, *limits: int) -> int:
+    """A buffer's length. Rounding it up lets studies of about one length share a program."""
+    return max(min(max(1 << (wanted - 1).bit_length(), 64), *limits), 1)
+
+
+def _is_key(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,134 @@
+"""A case: one split of one data set, in the form that a model trains on."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gdlab.data.dataset import Dataset, load
+from gdlab.data.rows import Rows, Split
+from gdlab.data.spec import DataSpec
+from gdlab.engine.groups import Form
+from gdlab.engine.resident import Resident
+from gdlab.errors import InputError
+from gdlab.model.design import Design, Units
+from gdlab.model.layout import Layout, choose_layout, lay_out
+
+SHELF_BYTES = 256 << 20
+Made = TypeVar("Made")
+
+
+class Shelf:
+    """Keeps what can be made again, within a budget, so many seeds or folds need no more memory."""
+
+    def __init__(self) -> None:
+        self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: Hashable, make: Callable[[], Made], size: Callable[[Made], int]) -> Made:
+        if key not in self._items:
+            while self._bytes > SHELF_BYTES:
+                self._bytes -= self._items.popitem(last=False)[1][1]
+            made = make()
+            self._items[key] = made, size(made)
+            self._bytes += self._items[key][1]
+        self._items.move_to_end(key)
+        return self._items[key][0]
+
+
+class Source:
+    """A data set. A generated one is made again when it is needed, and any other is kept."""
+
+    def __init__(
+        self, spec: DataSpec, seed: int, shelf: Shelf, arrays: Any = None, row_weights: Any = None
+    ) -> None:
+        self.spec, self.seed, self.shelf = spec, seed, shelf
+        self.digest = ""
+        self._kept = None
+        if spec.generator is None or arrays is not None:
+            self._kept = load(spec, arrays, row_weights=row_weights)
+        loaded = self.dataset
+        self.digest, self.features, self.classes = loaded.digest, loaded.features, loaded.classes
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._kept or self.shelf.get(self, self._generate, lambda made: made.nbytes)
+
+    def _generate(self) -> Dataset:
+        made = load(self.spec, seed=self.seed)
+        if self.digest and made.digest != self.digest:
+            message = "the generator gave other data for the same seed. Draw from its `rng` alone."
+            raise InputError(message, "data.use")
+        return made
+
+
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    split: Split
+    train: Design
+    test: Design | None
+
+
+class Case:
+    def __init__(self, source: Source, fold: int | None, intercept: bool, reduction: str) -> None:
+        self.source, self.fold, self.intercept, self.reduction = source, fold, intercept, reduction
+        design = self.design
+        self.n, self.weights_shape = design.n, design.weights_shape
+        self.units = Units(design.center, design.scale, intercept)
+        self.centred = intercept and design.center is not None
+        self._layouts: dict[tuple[str, str, int], tuple[Layout, Layout | None]] = {}
+        if not design.width:
+            raise InputError("there are no features and no intercept.", "model.intercept")
+
+    @property
+    def split(self) -> Split:
+        return self._prepared().split
+
+    @property
+    def design(self) -> Design:
+        return self._prepared().train
+
+    @cached_property
+    def largest_eigenvalue(self) -> float:
+        return self.design.largest_eigenvalue
+
+    @cached_property
+    def largest_row(self) -> float:
+        return self.design.largest_row
+
+    @cached_property
+    def least_squares(self) -> np.ndarray:
+        return self.design.least_squares()
+
+    def layouts(self, dtype: str, platform: str, devices: int) -> tuple[Layout, Layout | None]:
+        """Of the training rows and of the test rows."""
+        key = dtype, platform, devices
+        if key not in self._layouts:
+            made = self._prepared()
+            train = choose_layout(made.train, *key)
+            self._layouts[key] = train, made.test and choose_layout(made.test, *key)
+        return self._layouts[key]
+
+    def resident(self, form: Form) -> Resident:
+        made = self._prepared()
+        pairs = (made.train, form.layout), (made.test, form.test_layout)
+        return Resident(*(
+            form.problem(lay_out(design, layout), np.array(design.n, np.int32))
+            for design, layout in pairs
+            if design and layout
+        ))  # fmt: skip
+
+    def _prepared(self) -> _Prepared:
+        return self.source.shelf.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
+
+    def _prepare(self) -> _Prepared:
+        split = self.source.dataset.split(self.fold)
+
+        def design(rows: Rows) -> Design:
+            model = self.intercept, len(self.source.classes), self.reduction
+            return Design(rows.X, rows.y, rows.weights, split.center, split.scale, *model)
+
+        return _Prepared(split, design(split.train), split.test and design(split.test))

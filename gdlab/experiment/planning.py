@@ -1,0 +1,125 @@
+"""From a study to its runs: reads the data, resolves the formulas, and names each run."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import xxhash
+
+from gdlab.data.spec import DataSpec
+from gdlab.errors import InputError
+from gdlab.experiment.cases import Case, Shelf, Source
+from gdlab.experiment.plugins import Plugin
+from gdlab.experiment.runs import Resolved, Run, count_records, resolve
+from gdlab.experiment.settings import Setting
+from gdlab.experiment.study import Study
+
+MAX_RESULT_ROWS = 100_000_000
+MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
+
+
+def digest(*parts: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(parts, sort_keys=True).encode())
+
+
+class Planner:
+    def __init__(self, study: Study, arrays: Any = None, row_weights: Any = None) -> None:
+        self.study, self._arrays, self._row_weights = study, arrays, row_weights
+        self.sources: dict[str, Source] = {}  # the first of each data_id
+        self._shelf = Shelf()
+        self._loaded: dict[tuple[int, int], Source] = {}
+        self._cases: dict[tuple[Source, int | None, bool, str], Case] = {}
+        self._labels: dict[int, dict[str, Any]] = {}
+
+    def runs(self) -> list[Run]:
+        """Every setting for every seed and fold, in the config's order."""
+        by_data: dict[int, list[Setting]] = {}
+        for setting in self.study.settings:
+            by_data.setdefault(id(setting.data), []).append(setting)
+        made: dict[int, list[Run]] = {id(setting): [] for setting in self.study.settings}
+        rows = 0
+        # Data on the outside, so that each split is made once however few the shelf holds.
+        for settings in by_data.values():
+            spec = settings[0].data
+            folds: Sequence[int | None] = range(spec.folds) if spec and spec.folds else [None]
+            for position, (seeds, fold) in enumerate(
+                (seeds, fold) for seeds in self._sharing_data(spec) for fold in folds
+            ):
+                for setting in settings:
+                    resolved = self._resolve(setting, seeds[0], fold)
+                    if position == 0:
+                        rows += _result_rows(resolved) * len(self.study.seeds) * len(folds)
+                        _check_rows(rows)
+                    made[id(setting)] += self._named(resolved, seeds)
+        return [run for runs in made.values() for run in runs]
+
+    def refit(self, run: Run) -> Run:
+        """The same setting and seed on all training rows."""
+        return next(self._named(self._resolve(run.resolved.setting, run.seed, None), [run.seed]))
+
+    def _sharing_data(self, spec: DataSpec | None) -> list[Sequence[int]]:
+        seeds = self.study.seeds
+        return [[seed] for seed in seeds] if spec and spec.generator else [seeds]
+
+    def _resolve(self, setting: Setting, seed: int, fold: int | None) -> Resolved:
+        model = setting.model
+        if model.objective is not None:
+            if self._arrays is not None:
+                raise InputError(
+                    "an objective takes the place of data; give one.", "model.objective"
+                )
+            return resolve(setting, None)
+        key = self._source(setting.data, seed), fold, model.intercept, model.reduction
+        if key not in self._cases:
+            self._cases[key] = Case(*key)
+        return resolve(setting, self._cases[key])
+
+    def _source(self, spec: DataSpec | None, seed: int) -> Source:
+        key = id(spec), seed if spec and spec.generator else 0
+        if key not in self._loaded:
+            given = self._arrays, self._row_weights
+            self._loaded[key] = Source(spec or DataSpec(), key[1], self._shelf, *given)
+        return self._loaded[key]
+
+    def _named(self, resolved: Resolved, seeds: Iterable[int]) -> Iterator[Run]:
+        labels, case = self._labelled(resolved), resolved.case
+        data = f"{case.source.digest} {case.fold}" if case else ""
+        for seed in seeds:
+            text = f"{labels['setting_id']} {seed} {data}"
+            yield Run(xxhash.xxh3_64_hexdigest(text.encode()), resolved, seed, labels)
+
+    def _labelled(self, resolved: Resolved) -> dict[str, Any]:
+        setting = resolved.setting
+        if id(setting) not in self._labels:
+            written, model = setting.written, setting.model
+            # Seed 0's sample stands for a generator, so that its id changes when its output does.
+            content = resolved.case and self._source(setting.data, 0).digest
+            data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
+            if resolved.case:
+                self.sources.setdefault(data_id, resolved.case.source)
+            code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
+            name, source = setting.method.name, setting.source_digest
+            self._labels[id(setting)] = {
+                "method": name,
+                "setting_id": digest(name, written, source, self.study.timed),
+                "problem_id": digest(data_id, [written.get(key) for key in MODEL_KEYS], code),
+                "data_id": data_id,
+                "source": source,
+                "settings": json.dumps(written),
+            }
+        return self._labels[id(setting)]
+
+
+def _result_rows(resolved: Resolved) -> int:
+    records = count_records(resolved.setting.record, resolved.steps, resolved.epoch)
+    return records + math.prod(resolved.weights_shape) * (1 + records * resolved.keeps_iterates)
+
+
+def _check_rows(rows: int) -> None:
+    if rows > MAX_RESULT_ROWS:
+        raise InputError(
+            f"the result tables may have at most {MAX_RESULT_ROWS:,} rows, and this study asks "
+            f"for {rows:,} or more. Record fewer points, or split it into several studies.",
+            "record",
+        )

@@ -1,0 +1,19 @@
+"""A progress bar on standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(runs: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
+    """A function to tell how many runs' worth of steps are done. None shows it on a terminal."""
+    if not (sys.stderr.isatty() if shown is None else shown):
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(f"Training {runs:,} run{'s' * (runs != 1)}", total=runs)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,165 @@
+"""Runs a study from its config to its results."""
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from gdlab import store
+from gdlab.engine.devices import choose_devices, numerics
+from gdlab.experiment import hosting
+from gdlab.experiment.grouping import Job, plan_jobs
+from gdlab.experiment.interruption import deferred_interrupts
+from gdlab.experiment.manifest import manifest
+from gdlab.experiment.planning import Planner, digest
+from gdlab.experiment.progress import progress_bar
+from gdlab.experiment.runs import Run
+from gdlab.experiment.study import Study, load_study
+from gdlab.experiment.tabulating import tabulate
+from gdlab.model.losses import LOSSES, SOFTMAX
+from gdlab.results import Results
+from gdlab.verify.preflight import compare_gradients
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+# Of one generator's many samples, or of one data set's folds.
+MOST_CASES_COMPARED = 3
+
+
+def run(
+    config: Config,
+    data: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Iterable[str] = (),
+    row_weights: Any = None,
+    report: bool = True,
+    distributed: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Trains every run that a config asks for, and returns their results.
+
+    `config` is a YAML file or a dict. `data` is `(X, y)`, `(X, y, X_test, y_test)` or a DataFrame,
+    in place of the config's source. With `out`, the results and their report are written to that
+    folder, and runs that it already has are not trained again.
+    """
+    study = load_study(config, overrides)
+    with study.citing(), numerics():
+        planner = Planner(study, data, row_weights)
+        runs = planner.runs()
+        devices = _devices(study, runs)
+        jobs = plan_jobs(runs, devices, study.timed)
+        about = manifest(planner, devices, _compare_gradients(runs), [])
+        with nullcontext() if out is None else store.Folder(out) as folder:
+            trainer = _Trainer(study, devices, about, folder, progress)
+            stored = trainer.complete(runs, jobs)
+            if refits := _refits(planner, runs, stored):
+                jobs = plan_jobs(refits, devices, study.timed)
+                stored = store.merge(stored, trainer.complete(refits, jobs))
+            if folder is not None:
+                from gdlab.experiment.publishing import publish
+
+                publish(folder, stored, [*runs, *refits], report, study.animate)
+    return Results(stored)
+
+
+class _Trainer:
+    """What the sweep and the refits of one call share."""
+
+    def __init__(
+        self, study: Study, devices: tuple[Any, ...], about: dict[str, Any],
+        folder: store.Folder | None, progress: bool | None,
+    ) -> None:  # fmt: skip
+        self.study, self.devices, self.about = study, devices, about
+        self.folder, self.progress = folder, progress
+
+    def complete(self, runs: list[Run], jobs: list[Job]) -> store.Stored:
+        """The results of these runs, of which it trains those that the folder lacks."""
+        folder, plan = self.folder, f"plan-{digest([run.id for run in runs])}"
+        if folder is not None:
+            jobs = self._remaining(folder, plan, runs, jobs)
+        with deferred_interrupts() as stop:
+            with progress_bar(sum(len(job.runs) for job in jobs), self.progress) as tell:
+                outcomes = hosting.train(jobs, {}, hosting.Checkpoints(folder), stop, tell)
+            smoothness = self.study.gap or folder is not None
+            stored = store.Stored(tabulate(runs, outcomes, smoothness), self.about)
+            if folder is not None:
+                folder.add(stored)
+                folder.drop_checkpoints(each.job.key for each in outcomes if each.done)
+        if stop.is_set():
+            raise KeyboardInterrupt
+        if folder is None:
+            return stored
+        folder.drop_checkpoints([plan])
+        return folder.stored.only(run.id for run in runs)
+
+    def _remaining(
+        self, folder: store.Folder, plan: str, runs: list[Run], jobs: list[Job]
+    ) -> list[Job]:
+        done = folder.done()
+        lacking = np.array([run.id not in done for run in runs])
+        if not lacking.all():
+            print(f"{(~lacking).sum():,} of {len(runs):,} runs are done already.", file=sys.stderr)
+        # A resumed command cuts the runs into the same tiles as before, to find their checkpoints.
+        if earlier := folder.load_checkpoint(plan):
+            lacking |= earlier["lacking"]
+        folder.save_checkpoint(plan, {"lacking": lacking})
+        if not lacking.all():
+            chosen = [run for run, wanted in zip(runs, lacking, strict=True) if wanted]
+            jobs = plan_jobs(chosen, self.devices, self.study.timed)
+        return [job for job in jobs if any(run.id not in done for run in job.runs)]
+
+
+def _devices(study: Study, runs: Sequence[Run]) -> tuple[Any, ...]:
+    work = [
+        (each.batch_size or (each.case.n if each.case else 1)) * math.prod(each.weights_shape)
+        for each in (run.resolved for run in runs)
+    ]
+    steps = [run.resolved.steps for run in runs]
+    total = float(np.dot(np.array(work, float), steps))
+    return choose_devices(study.device, total / max(*steps, 1), total)
+
+
+def _compare_gradients(runs: Sequence[Run]) -> dict[str, float]:
+    """The relative error of autodiff against the analytic gradient, for each data set."""
+    errors: dict[str, float] = {}
+    compared: dict[tuple[str, str], set[Any]] = {}
+    for run in runs:
+        resolved, data_id = run.resolved, run.labels["data_id"]
+        case, dtype = resolved.case, resolved.setting.dtype
+        cases = compared.setdefault((data_id, dtype), set())
+        if case is not None and case not in cases and len(cases) < MOST_CASES_COMPARED:
+            cases.add(case)
+            loss = SOFTMAX if len(case.weights_shape) > 1 else LOSSES["cross_entropy"]
+            error = compare_gradients(case.design, loss, dtype, resolved.start(run.seed))
+            errors[data_id] = max(errors.get(data_id, 0.0), error)
+    return errors
+
+
+def _refits(planner: Planner, runs: Sequence[Run], stored: store.Stored) -> list[Run]:
+    """Each method's best cross-validated setting, to train again on all rows."""
+    folded = {
+        (run.labels["setting_id"], run.labels["data_id"]): run
+        for run in reversed(runs)
+        if run.resolved.case and run.resolved.case.fold is not None
+    }
+    if not folded:
+        return []
+    from gdlab.report.selection import Ranking
+
+    best = Ranking(stored).best
+    winners = zip(best["setting_id"], best["data_id"], strict=True)
+    return [planner.refit(folded[winner]) for winner in winners if winner in folded]
+
+
+def dry_run(config: Config, overrides: Iterable[str] = ()) -> str:
+    """The runs, compiled groups and memory that a config asks for. Nothing is trained."""
+    from gdlab.experiment.preview import preview
+
+    study = load_study(config, overrides)
+    with study.citing(), numerics():
+        runs = Planner(study).runs()
+        return preview(study.name, runs, plan_jobs(runs, _devices(study, runs), study.timed))

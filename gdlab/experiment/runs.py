@@ -1,0 +1,204 @@
+"""A run: a setting with its formulas resolved on one case, and a seed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdlab.engine.sampling import steps_per_epoch
+from gdlab.errors import InputError, unknown_name
+from gdlab.experiment import formulas
+from gdlab.experiment.cases import Case
+from gdlab.experiment.constants import Constants
+from gdlab.experiment.plugins import Plugin
+from gdlab.experiment.recipes import Lifter, Template
+from gdlab.experiment.settings import MethodSpec, ModelSpec, Record, Setting, Value
+from gdlab.methods import METHODS, Builtin
+from gdlab.model.losses import LOSSES, SOFTMAX, Loss
+
+# optax counts steps in 32 bits.
+MAX_STEPS = 2_000_000_000
+MAX_BATCH_SIZE = 10_000_000
+# Paths of this few weights can be drawn, and cost next to nothing to keep.
+FEW_WEIGHTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Resolved:
+    """What the runs of all seeds share."""
+
+    setting: Setting
+    case: Case | None  # None under model.objective
+    loss: Loss | None
+    function: Callable[..., Any] | None
+    weights_shape: tuple[int, ...]
+    constants: Constants
+    l2: float
+    l1: float
+    batch_size: int | None
+    epoch: int  # its steps
+    steps: int
+    tolerance: dict[str, float]
+    template: Template
+    numbers: tuple[int | float, ...]
+    columns: dict[str, Any]  # the resolved values, for the runs table
+
+    @property
+    def keeps_iterates(self) -> bool:
+        return self.setting.record.weights or math.prod(self.weights_shape) <= FEW_WEIGHTS
+
+    def start(self, seed: int) -> np.ndarray:
+        """The first weights, as trained."""
+        init = self.setting.model.init
+        if init == "zeros":
+            return np.zeros(self.weights_shape)
+        if init == "normal":
+            rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+            return rng.normal(size=self.weights_shape)
+        if self.case is None:
+            return np.array(init, np.float64)
+        if init == "least_squares":
+            return self.case.least_squares
+        by_class = np.reshape(init, (-1, self.weights_shape[0])).T
+        return self.case.units.to_trained(by_class).reshape(self.weights_shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    id: str
+    resolved: Resolved
+    seed: int
+    labels: dict[str, Any]  # the runs table's columns that name its setting, problem and data
+
+
+def resolve(setting: Setting, case: Case | None) -> Resolved:
+    model, method = setting.model, setting.method
+    loss, function, shape = _objective(model, case)
+    constants = Constants(case, loss)
+    l2 = constants.number(model.l2)
+    # Under `model`, L leaves the penalty out.
+    l1 = constants.number(model.l1) if model.l1 else 0.0
+    constants.mu = l2
+    builtin = _builtin(method)
+    batch_size = constants.batch_size = _batch_size(method, builtin, constants)
+    epoch = steps_per_epoch(case.n if case else 1, batch_size)
+    steps = constants.steps = _steps(setting, constants, epoch)
+    tolerance = {k: constants.number(v, -math.inf) for k, v in sorted(setting.tolerance.items())}
+    lifter = Lifter(constants, method.key)
+    build = builtin.build if builtin else method.function
+    template = lifter.template(build, _arguments(method, builtin))
+    columns = {"learning_rate": math.nan, **lifter.columns, "l2": l2, "l1": l1}
+    columns |= {
+        "batch_size": batch_size or (case and case.n),
+        "steps": steps,
+        "epochs": steps / epoch,
+    }
+    columns |= {f"tolerance.{name}": limit for name, limit in tolerance.items()}
+    return Resolved(
+        setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
+        tolerance, template, tuple(lifter.numbers), columns,
+    )  # fmt: skip
+
+
+def _objective(model: ModelSpec, case: Case | None) -> tuple[Loss | None, Any, tuple[int, ...]]:
+    if case is None:
+        assert model.objective is not None
+        return None, _checked_objective(model.objective, len(model.init)), (len(model.init),)
+    shape = case.weights_shape
+    if not isinstance(model.init, str) and len(model.init) != math.prod(shape):
+        order = ", the intercept first" * case.intercept + ", class by class" * (len(shape) > 1)
+        message = f"expected {math.prod(shape)} weights{order}, not {len(model.init)}."
+        raise InputError(message, "model.init")
+    if isinstance(model.loss, str) and model.loss not in LOSSES:
+        raise InputError(unknown_name("loss", model.loss, LOSSES), "model.loss")
+    if len(shape) == 1:
+        loss = LOSSES[model.loss] if isinstance(model.loss, str) else _checked_loss(model.loss)
+        return loss, None, shape
+    if model.loss != "cross_entropy":
+        advice = "Pick two with data.classes, or one against the rest with data.positive."
+        raise InputError(f"only cross_entropy takes {shape[1]} classes. {advice}", "model.loss")
+    return SOFTMAX, None, shape
+
+
+@lru_cache(maxsize=64)
+def _checked_loss(plugin: Plugin) -> Loss:
+    rows = jax.ShapeDtypeStruct((5,), np.float64)
+    shape = getattr(jax.eval_shape(function := plugin.load(), rows, rows), "shape", None)
+    if shape != rows.shape:
+        message = f"a loss returns one value for each row, but for 5 rows this gave shape {shape}."
+        raise InputError(message, "model.loss")
+    return Loss(function)
+
+
+@lru_cache(maxsize=64)
+def _checked_objective(plugin: Plugin, size: int) -> Callable[..., Any]:
+    weights = jax.ShapeDtypeStruct((size,), np.float64)
+    shape = getattr(jax.eval_shape(function := plugin.load(), weights), "shape", None)
+    if shape != ():
+        raise InputError(f"an objective returns a scalar, not shape {shape}.", "model.objective")
+    return function
+
+
+def _builtin(method: MethodSpec) -> Builtin | None:
+    if method.function is None and method.use not in METHODS:
+        others = "Others are written optax.NAME or FILE.py:FUNC."
+        message = f"{unknown_name('method', method.use, METHODS)} {others}"
+        raise InputError(message, f"{method.key}.use")
+    return None if method.function else METHODS[method.use]
+
+
+def _batch_size(method: MethodSpec, builtin: Builtin | None, constants: Constants) -> int | None:
+    written, key = method.batch_size or (builtin and builtin.batch_size), f"{method.key}.batch_size"
+    if not written:
+        return None
+    if constants.case is None:
+        raise InputError("an objective has no rows to draw batches from.", key)
+    size = math.floor(constants.number(written, 1))
+    if method.sampling != "replacement":
+        return min(size, constants.case.n)
+    if size > MAX_BATCH_SIZE:
+        raise InputError(f"a batch may have at most {MAX_BATCH_SIZE:,} rows.", key)
+    return size
+
+
+def _steps(setting: Setting, constants: Constants, epoch: int) -> int:
+    by_steps = setting.steps is not None
+    budget = constants.number(setting.steps if by_steps else setting.epochs)  # type: ignore[arg-type]
+    steps = budget if by_steps else budget * epoch
+    if steps > MAX_STEPS:
+        message = f"a run may have at most {MAX_STEPS:,} steps, and this one has {steps:.3g}."
+        raise InputError(message, "steps" if by_steps else "epochs")
+    return math.ceil(round(steps, 6))
+
+
+def _arguments(method: MethodSpec, builtin: Builtin | None) -> dict[str, Value]:
+    rate = method.learning_rate
+    if rate is None and builtin and builtin.learning_rate:
+        rate = _default_rate(builtin.learning_rate, f"{method.key}.learning_rate")
+    return ({} if rate is None else {"learning_rate": rate}) | dict(method.arguments)
+
+
+@lru_cache(maxsize=64)
+def _default_rate(text: str, key: str) -> formulas.Formula:
+    return formulas.parse(text, key=key)
+
+
+def count_records(record: Record, steps: int, epoch: int) -> int:
+    """At least the length of `recorded_steps`, found without making them."""
+    if record.kind in ("even", "log"):
+        return min(record.count, steps) + 2
+    return steps // (epoch if record.kind == "epoch" else record.count) + 2
+
+
+def recorded_steps(record: Record, steps: int, epoch: int) -> np.ndarray:
+    if record.kind == "even":
+        chosen = np.linspace(0, steps, min(record.count, steps) + 1)
+    elif record.kind == "log":
+        chosen = np.geomspace(1, max(steps, 1), min(record.count, 50 * steps))
+    else:
+        chosen = np.arange(0, steps, epoch if record.kind == "epoch" else record.count)
+    return np.unique(np.r_[0, np.rint(chosen), steps].astype(np.int64))
