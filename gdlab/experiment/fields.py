@@ -109,7 +109,9 @@ class Field:
             return self._item(value, key, column)
         if not value:
             raise InputError("an empty list sweeps over nothing.", key)
-        return sweeps.chained([self._item(item, key, column) for item in value])
+        if any(isinstance(item, dict) for item in value):
+            return sweeps.chained([self._item(item, key, column) for item in value])
+        return Sweep(len(value), lambda: [self._choice(item, key, column) for item in value])
 
     def _item(self, value: Any, key: str, column: str) -> Sweep:
         if isinstance(value, dict) and not self.takes_list:
@@ -117,8 +119,16 @@ class Field:
             if self.nested and ("use" in value or not (has_ends or "num" in value)):
                 return self.nested(value, key, column)
             return self._range(value, key, column)
+        return sweeps.single(self._choice(value, key, column))
+
+    def _choice(self, value: Any, key: str, column: str) -> Choice:
         value = self.default if value is None else value
-        return sweeps.single(choice(None if value is None else self.check(value, key), column))
+        if value is None:
+            return Choice(None, {})
+        value = self.check(value, key)
+        parts = value if isinstance(value, tuple) else (value,)
+        digests = [part.source_digest for part in parts if isinstance(part, Plugin)]
+        return Choice(value, {column: tidy(value)}, frozenset(filter(None, digests)))
 
     def _range(self, value: dict[str, Any], key: str, column: str) -> Sweep:
         section(value, key, (*sweeps.SCALES, "num"))
@@ -129,9 +139,9 @@ class Field:
         count = Number(1, whole=True)(value["num"], f"{key}.num")
         first, last = (self.check(end, key) for end in ends)
         for end in (first, last):
-            if type(end) not in (int, float, Formula):
-                raise expected("numbers as the ends of a range", end, key)
-            if scale == "log" and not isinstance(end, Formula) and not 0 < end < math.inf:
+            if not (isinstance(end, Formula) or type(end) in (int, float) and abs(end) < 1e300):
+                raise expected("finite numbers as the ends of a range", end, key)
+            if scale == "log" and not isinstance(end, Formula) and end <= 0:
                 raise expected("ends above 0 for a log range", tidy(end), key)
         whole = isinstance(self.check, Number) and self.check.whole
 
@@ -142,7 +152,7 @@ class Field:
             else:
                 points = sweeps.spaced(scale, first, last, count)
                 points = [round(point) for point in points] if whole else points
-            return [choice(self.check(point, key), column) for point in points]
+            return [self._choice(point, key, column) for point in points]
 
         return Sweep(count, choices)
 
@@ -155,14 +165,6 @@ def read_fields(
         name: field.sweep(values.get(name), f"{key}.{name}".lstrip("."), prefix + name)
         for name, field in fields.items()
     }
-
-
-def choice(value: Any, column: str) -> Choice:
-    if value is None:
-        return Choice(None, {})
-    parts = value if isinstance(value, tuple) else (value,)
-    digests = [part.source_digest for part in parts if isinstance(part, Plugin)]
-    return Choice(value, {column: tidy(value)}, frozenset(filter(None, digests)))
 
 
 def tidy(value: Any) -> Any:

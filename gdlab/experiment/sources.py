@@ -35,7 +35,7 @@ class _Finder:
 
     def __init__(self) -> None:
         self.specs: dict[str, ModuleSpec] = {}
-        self.digest = ""  # of the Source whose modules were last put in place
+        self.current: object = None  # whose modules were last put in place
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         return self.specs.get(name)
@@ -53,14 +53,14 @@ class Source:
 
     def load(self) -> ModuleType:
         """The module as its files now stand. It is the same object until one of them changes."""
-        if _finder.digest != self.digest:
+        slot = self.main.name, self.main.origin
+        if _finder.current != (slot, self.digest):
             if _finder not in sys.meta_path:
                 sys.meta_path.insert(0, _finder)
             _finder.specs |= self.modules
-            _finder.digest = self.digest
+            _finder.current = slot, self.digest
             for name in self.modules:
                 sys.modules.pop(name, None)
-        slot = self.main.name, self.main.origin
         if slot not in _loaded or _loaded[slot][0] != self.digest:
             _loaded[slot] = self.digest, importlib.import_module(self.main.name)
         return _loaded[slot][1]

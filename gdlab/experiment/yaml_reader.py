@@ -4,7 +4,7 @@ Values are built from the parser's events, so that reading stops as soon as a li
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gdlab.errors import InputError
@@ -31,9 +31,9 @@ def join(key: str, part: object) -> str:
 
 def read_yaml(text: str, place: Callable[[int], str]) -> tuple[Any, dict[str, str]]:
     """The value, and `place(line)` for each dotted key. An alias shares its anchor's object."""
-    from ruamel.yaml import YAML, YAMLError, events
+    from ruamel.yaml import events
 
-    stream = YAML(typ="safe", pure=True).parse(text)
+    stream = _events(text, place)
     places: dict[str, str] = {}
     anchors: dict[str, Any] = {}
     count = 0
@@ -99,15 +99,26 @@ def read_yaml(text: str, place: Callable[[int], str]) -> tuple[Any, dict[str, st
         return merged | mapping
 
     result = None
+    for event in stream:
+        if isinstance(event, events.NodeEvent):
+            if result is not None:
+                raise refuse(event, "a config is one YAML document; here a second begins.")
+            result = build(event, "", 0)
+    return result, places
+
+
+def _events(text: str, place: Callable[[int], str]) -> Iterator[Any]:
+    from ruamel.yaml import YAML, YAMLError
+
+    line = 1
     try:
-        for event in stream:
-            if isinstance(event, events.NodeEvent):
-                if result is not None:
-                    raise refuse(event, "a config is one YAML document; here a second begins.")
-                result = build(event, "", 0)
+        for event in YAML(typ="safe", pure=True).parse(text):
+            line = event.end_mark.line + 1
+            yield event
     except YAMLError as error:
         raise InputError(_explain(error, text, place)) from None
-    return result, places
+    except (ValueError, OverflowError, AssertionError) as error:  # a bad escape or %YAML version
+        raise InputError(f"{place(line)}: not valid YAML: {error}.") from None
 
 
 def _scalar(text: str) -> Any:
