@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 Decimal = Literal[".", ","]
 
-MISSING = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", ".")
+MISSING = ["", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"]
+MISSING += ["NaN", "nan", "NAN", "NULL", "null", "Null"]
 PROBE_ROWS = 1000
 CURRENCY = r"[$€£¥]"
 GROUP = r"[ '’\x{a0}\x{202f}]"
@@ -26,14 +27,13 @@ def probe(column: pa.Array) -> pa.Array:
     """Cells from all along the column."""
     if len(column) <= PROBE_ROWS:
         return column
-    return column.take(np.linspace(0, len(column) - 1, PROBE_ROWS).astype(int))
+    return column.take(np.random.default_rng(0).choice(len(column), PROBE_ROWS, replace=False))
 
 
 def clean(column: pa.Array) -> pa.Array:
-    """Without the blanks and quotes around each cell, and null where it is marked missing."""
-    text = pc.utf8_trim(column, ' \t\n"\xa0')
-    spellings = pa.array({form for mark in MISSING for form in (mark, mark.upper())} | {"NaN"})
-    return pc.if_else(pc.is_in(text, spellings), None, text)
+    """Without the blanks around each cell, and null where it is marked missing."""
+    text = pc.utf8_trim(column, " \t\r\n\xa0")
+    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
 
 
 def count(column: pa.Array, pattern: str) -> int:

@@ -1,5 +1,6 @@
 """Finding columns by name or position."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from gdlab.data.spec import Column
@@ -7,8 +8,8 @@ from gdlab.errors import InputError, unknown_name
 
 
 def fold(text: str) -> str:
-    """Text without the differences of letter case and spacing."""
-    return " ".join(text.split()).casefold()
+    """Text without the differences of letter case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 class Names:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +16,14 @@ import xxhash
 from gdlab.data import collection, splits, transforms
 from gdlab.data.arrays import Arrays, as_vector
 from gdlab.data.bundled import BUNDLED
-from gdlab.data.encoding import Encoding, empty_rows
-from gdlab.data.labels import NO_CLASS, fit_labels
+from gdlab.data.encoding import Encoding
+from gdlab.data.labels import fit_labels
 from gdlab.data.rows import Rows, Split
-from gdlab.data.schema import Extract, extract, fit_arrays
+from gdlab.data.schema import extract, fit_arrays
 from gdlab.data.sources import open_file, unpack
 from gdlab.data.spec import DataSpec, Label
-from gdlab.errors import InputError, unknown_name
+from gdlab.data.usable import count_rows, take, usable_rows
+from gdlab.errors import InputError
 
 if TYPE_CHECKING:
     from gdlab.data.table import Table
@@ -43,6 +43,12 @@ class Dataset:
     @property
     def classes(self) -> tuple[Label, ...]:
         return tuple(self._encoding.labelling.classes)
+
+    @property
+    def nbytes(self) -> int:
+        """About the memory that one split takes."""
+        stored = sum(rows.X.size for rows in (self._train, self._test) if rows)
+        return 8 * stored * len(self.features) // max(self._train.X.shape[1], 1)
 
     @cached_property
     def features(self) -> Sequence[str]:
@@ -74,7 +80,7 @@ class Dataset:
             if self._fold_of_row is None or fold not in range(self.spec.folds or 0):
                 raise IndexError(f"there is no fold {fold}")
             held = self._fold_of_row == fold
-            train, test = _take(train, ~held), _take(train, held)
+            train, test = take(train, ~held), take(train, held)
         fill = self._means(train)
         train = Rows(self._encoding.finish(train.X, fill), train.y, train.weights)
         test = test and Rows(self._encoding.finish(test.X, fill), test.y, test.weights)
@@ -108,6 +114,7 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
     from_file = arrays is None and spec.generator is None
     with _blaming(key if arrays is None else None):
         source, second = _open(spec, arrays, seed)
+        notes: list[str]
         if isinstance(source, Arrays) and not spec.categorical:
             schema, notes = fit_arrays(source, spec), []
         else:
@@ -117,20 +124,20 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
         notes = [*source.notes, *notes]
         found = extract(source, schema)
         if row_weights is not None:
-            found = replace(found, weights=as_vector(row_weights, found.X.shape[0], "the weights"))
+            weights = as_vector(row_weights, found.X.shape[0], "the row weights")
+            if weights.dtype.kind not in "biuf":
+                raise InputError("the row weights must be numbers.")
+            found = replace(found, weights=weights.astype(np.float64, copy=False))
         if found.labels is None:
             raise InputError(f"{source.origin} has no labels.")
         labelling = fit_labels(found.labels, spec, source.origin, source.locate, from_file)
         encoding = Encoding(schema, labelling, spec.polynomial)
         if not isinstance(source, Arrays):
-            encoding = replace(encoding, separator=spec.separator, decimal=source.decimal)
-        train = _usable(found, source, encoding, spec, notes)
+            encoding = replace(encoding, separator=source.separator, decimal=source.decimal)
+        train = usable_rows(found, source, encoding, spec, notes)
         if schema.levels and len(train.y) < found.X.shape[0]:
-            schema, columns = schema.without_unused_levels(train.X)
-            encoding, train = (
-                replace(encoding, schema=schema),
-                replace(train, X=train.X[:, columns]),
-            )
+            schema, X = schema.without_unused_levels(train.X)
+            encoding, train = replace(encoding, schema=schema), replace(train, X=X)
         if from_file and train.y.min() == train.y.max():
             raise InputError(f"the rows kept of {source.origin} have only one class.")
     with _blaming("data.test" if spec.test is not None else None):
@@ -142,15 +149,15 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
         test = None
         if second is not None:
             notes += second.notes
-            test = _usable(extract(second, schema), second, encoding, spec, notes)
+            test = usable_rows(extract(second, schema), second, encoding, spec, notes)
     total, folds = len(train.y), None
     if isinstance(spec.test, int | float):
         held = splits.hold_out(train.y, spec.test, np.random.default_rng([spec.seed, 0]))
-        train, test = _take(train, ~held), _take(train, held)
+        train, test = take(train, ~held), take(train, held)
     if spec.folds is not None:
         folds = splits.assign_folds(train.y, spec.folds, np.random.default_rng([spec.seed, 1]))
     dataset = Dataset(spec, notes, encoding, train, test, folds)
-    notes[:0] = _describe(dataset, source.origin, total, second and second.origin)
+    notes[:0] = _describe(dataset, source.origin, total, None if second is None else second.origin)
     return dataset
 
 
@@ -171,7 +178,6 @@ def _open(spec: DataSpec, arrays: Any, seed: int) -> tuple[Arrays | Table, Array
     if arrays is not None:
         return unpack(arrays, "the data")
     if spec.generator is not None:
-        _check_arguments(spec.generator, tuple(spec.arguments))
         made = spec.generator(np.random.default_rng(seed), **spec.arguments)
         return unpack(made, f"the output of {getattr(spec.generator, '__name__', 'data.use')}")
     if spec.name in BUNDLED:
@@ -179,80 +185,10 @@ def _open(spec: DataSpec, arrays: Any, seed: int) -> tuple[Arrays | Table, Array
     return open_file(Path(spec.path or collection.find(str(spec.name))), spec), None
 
 
-@lru_cache(maxsize=32)
-def _check_arguments(generator: Any, names: tuple[str, ...]) -> None:
-    """Tells a mistake in the config from a TypeError in the user's code, which is left alone."""
-    signature = inspect.signature(generator)
-    try:
-        signature.bind(None, **dict.fromkeys(names))
-    except TypeError as error:
-        valid = list(signature.parameters)[1:]
-        for name in names:
-            if name not in valid:
-                raise InputError(unknown_name("argument", name, valid), f"data.{name}") from None
-        raise InputError(f"the generator cannot be called: {error}.") from None
-
-
-def _usable(
-    found: Extract, source: Arrays | Table, encoding: Encoding, spec: DataSpec, notes: list[str]
-) -> Rows:
-    """The rows without those that `data.classes` and `data.missing` leave out."""
-    if found.labels is None:
-        raise InputError(f"{source.origin} has no label column.")
-    weights = _checked_weights(found.weights, source)
-    rows = Rows(found.X, encoding.labelling.number(found.labels, source.locate), weights)
-    kept, locate = None, source.locate
-    if rows.y.min() == NO_CLASS:
-        unlabelled = found.labels.codes < 0
-        if unlabelled.any() and spec.missing is None:
-            place = locate(int(unlabelled.argmax()))
-            advice = "Set data.missing to drop or mean to leave such rows out."
-            raise InputError(f"{place}: the label is empty, NaN or marked missing. {advice}")
-        kept = np.flatnonzero(rows.y != NO_CLASS)
-        other = len(rows.y) - len(kept) - unlabelled.sum()
-        for count, why in ((unlabelled.sum(), "without a label"), (other, "of other classes")):
-            notes += [f"Left out {_rows(count)} of {source.origin} {why}."] * bool(count)
-        rows = _take(rows, kept)
-
-    advice = None if spec.missing else "Set data.missing to drop or mean."
-    gaps = empty_rows(
-        rows.X, encoding.schema, lambda row: locate(row if kept is None else kept[row]), advice
-    )
-    if len(gaps) and spec.missing == "drop":
-        notes.append(f"Left out {_rows(len(gaps))} of {source.origin} with empty cells.")
-        rows = _take(rows, np.delete(np.arange(len(rows.y)), gaps))
-    elif len(gaps):
-        notes.append(f"Filled in {_rows(len(gaps))} of {source.origin} with training means.")
-    if not len(rows.y):
-        raise InputError(f"no row of {source.origin} is left to use.")
-    return rows
-
-
-def _checked_weights(weights: np.ndarray | None, source: Arrays | Table) -> np.ndarray | None:
-    if weights is None:
-        return None
-    if weights.dtype.kind not in "biuf":
-        raise InputError("row weights must be numbers.", "data.weight")
-    bad = ~(np.isfinite(weights) & (weights >= 0))
-    if bad.any():
-        row = int(bad.argmax())
-        problem = f"a row weight must be a finite number from 0, not {weights[row]}."
-        raise InputError(f"{source.locate(row)}: {problem}", "data.weight")
-    return weights.astype(np.float64, copy=False)
-
-
-def _take(rows: Rows, which: np.ndarray) -> Rows:
-    return Rows(rows.X[which], rows.y[which], None if rows.weights is None else rows.weights[which])
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"
-
-
 def _describe(dataset: Dataset, origin: str, total: int, second: str | None) -> list[str]:
     train, test, classes = dataset._train, dataset._test, dataset.classes
     width = len(dataset.features)
-    lines = [f"Read {origin}: {_rows(total)}, {width:,} feature{'s' * (width != 1)}."]
+    lines = [f"Read {origin}: {count_rows(total)}, {width:,} feature{'s' * (width != 1)}."]
     counts = np.bincount(train.y, minlength=len(classes)).tolist()
     if len(classes) == 2:
         lines.append(
@@ -265,6 +201,6 @@ def _describe(dataset: Dataset, origin: str, total: int, second: str | None) -> 
         lines.append(f"{len(classes)} classes, with their training rows: {listed}{more}.")
     if test is not None:
         lines.append(
-            f"Testing on {_rows(len(test.y))}, {f'from {second}' if second else 'held out'}."
+            f"Testing on {count_rows(len(test.y))}, {f'from {second}' if second else 'held out'}."
         )
     return lines

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from gdlab.data.cells import MISSING, Decimal, clean, decimal_mark, plain_numbers, probe
 from gdlab.data.layout import Layout, find_layout, is_comment, single_separators, trimmed
 from gdlab.data.limits import MAX_COLUMNS
 from gdlab.data.spec import DataSpec
 from gdlab.data.table import Table
 from gdlab.errors import InputError
 
+HEAD_BYTES = 2**17
 SEPARATOR_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "blanks", "  ": "blanks"}
 TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
@@ -25,9 +28,10 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
         layout = find_layout(text, origin, spec)
         if layout.written > MAX_COLUMNS:
             raise InputError(f"{origin} has over {MAX_COLUMNS:,} columns, the limit.")
-        columns, lines = _read_rows(text, layout, origin)
+        parsed, lines, decimal = _read_rows(text, layout, origin, spec.decimal)
     except (csv.Error, pa.ArrowException) as error:
         raise InputError(f"{origin} cannot be read as a table: {error}") from None
+    columns = [column.combine_chunks() for column in parsed.columns]
     blank = _blank_rows(columns)
     if len(blank) == len(lines):
         raise InputError(f"{origin} has no rows of data.")
@@ -41,7 +45,7 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
     names, columns = _named_columns(columns, layout, locate)
     _refuse_total(columns[0], locate)
     separator = SEPARATOR_NAMES.get(layout.separator, repr(layout.separator))
-    table = Table(origin, names, columns, locate, spec.decimal, layout.separator)
+    table = Table(origin, names, columns, locate, decimal, layout.separator)
     table.notes = (
         f"{origin} has {separator} between cells"
         + ", decimal commas" * (table.decimal == ",")
@@ -52,52 +56,85 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
     return table
 
 
-def _read_rows(text: bytes, layout: Layout, origin: str) -> tuple[list[pa.Array], np.ndarray]:
-    """Every cell as text, and the line on which each row starts."""
+def _read_rows(
+    text: bytes, layout: Layout, origin: str, decimal: Decimal | None
+) -> tuple[pa.Table, np.ndarray, Decimal | None]:
+    """The cells, the line on which each row starts, and the decimal mark if it is known."""
     text, delimiter = single_separators(text, layout.separator)
     start = 0
     for _ in range(layout.first_line - 1):
         start = text.index(b"\n", start) + 1
-    names = [str(j) for j in range(layout.written)]
+    body, quoted = pa.py_buffer(text)[start:], text.find(b'"', start) >= 0
+    as_text = {str(j): pa.large_string() for j in range(layout.written)}
     irregular: list[Any] = []
 
     def set_aside(row: Any) -> str:
         irregular.append(row)
         return "skip"
 
-    table = arrow_csv.read_csv(
-        pa.py_buffer(text)[start:],
-        # With threads, Arrow does not number the irregular rows.
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=2**22),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=b'"' in text,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        arrow_csv.ConvertOptions(
-            check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-        ),
-    )
-    lines = np.arange(len(table) + len(irregular))
-    if b'"' in text and len(lines) != text.count(b"\n", start):
-        lines = _starting_lines(text[start:], delimiter, layout.first_line, origin)
-    else:
-        lines += layout.first_line
-    if not irregular:
-        return [column.combine_chunks() for column in table.columns], lines
+    def parse(part: pa.Buffer, types: dict, mark: str | None = None, handler: Any = None) -> Any:
+        return arrow_csv.read_csv(
+            part,
+            # With threads, Arrow does not number the irregular rows.
+            arrow_csv.ReadOptions(
+                column_names=list(types),
+                use_threads=handler is None,
+                block_size=max(2**21, 2**10 * len(types)),
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=handler,
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False, column_types=types, null_values=MISSING, decimal_point=mark or "."
+            ),
+        )
 
+    table = None
+    if head_end := text.find(b"\n", start + HEAD_BYTES) + 1:
+        # A long file is faster read with the types of its head. Any surprise undoes the attempt.
+        with suppress(pa.ArrowInvalid):
+            head = parse(body[: head_end - start], as_text)
+            types, mark = _plain_types(head, delimiter, decimal)
+            table, decimal = parse(body, types, mark), mark
+    if table is None:
+        table = parse(body, as_text, handler=set_aside)
+    lines = np.arange(len(table) + len(irregular)) + layout.first_line
+    if quoted and len(lines) != np.count_nonzero(np.frombuffer(body, np.uint8) == ord("\n")):
+        lines = _starting_lines(text[start:], delimiter, layout.first_line, origin)
+    if irregular:
+        table = _with_mended(table, irregular, delimiter, layout, origin, lines)
+    return table, lines, decimal
+
+
+def _plain_types(
+    head: pa.Table, delimiter: str, decimal: Decimal | None
+) -> tuple[dict[str, pa.DataType], Decimal | None]:
+    columns = [clean(column.combine_chunks()) for column in head.columns]
+    decimal = decimal or decimal_mark(probe(pa.concat_arrays(columns)))
+    # Between semicolons, 1.234 needs the evidence of the whole file.
+    number = pa.int64() if decimal is None and delimiter == ";" else pa.float64()
+    types = {}
+    for name, column in zip(head.column_names, columns, strict=True):
+        values = plain_numbers(column.drop_null(), decimal)
+        plain = values is not None and len(values) and (np.abs(values) < 2**53).all()
+        types[name] = number if plain else pa.large_string()
+    return types, decimal
+
+
+def _with_mended(
+    table: pa.Table, irregular: list, delimiter: str, layout: Layout, origin: str, lines: np.ndarray
+) -> pa.Table:
     positions = [row.number - 1 for row in irregular]
     mended = [
         _mend(row.text, delimiter, layout, f"{origin}, line {lines[row.number - 1]}")
         for row in irregular
     ]
     extra = pa.table(list(zip(*mended, strict=True)), schema=table.schema)
-    order = np.argsort(
-        np.concatenate([np.delete(np.arange(len(table) + len(extra)), positions), positions])
-    )
-    table = pa.concat_tables([table, extra]).take(order)
-    return [column.combine_chunks() for column in table.columns], lines
+    regular = np.delete(np.arange(len(lines)), positions)
+    return pa.concat_tables([table, extra]).take(np.argsort(np.concatenate([regular, positions])))
 
 
 def _starting_lines(text: bytes, delimiter: str, first: int, origin: str) -> np.ndarray:
@@ -114,8 +151,8 @@ def _starting_lines(text: bytes, delimiter: str, first: int, origin: str) -> np.
 
 
 def _mend(line: str, delimiter: str, layout: Layout, place: str) -> list[str]:
-    """A line that differs by trailing separators, blanks before a quote, or being a comment."""
-    written = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    """A line that differs by its trailing separators, or is blank or a comment."""
+    written = next(csv.reader([line], delimiter=delimiter), [])
     cells = trimmed(written)
     if not cells or is_comment(cells):
         return [""] * layout.written
@@ -130,6 +167,8 @@ def _mend(line: str, delimiter: str, layout: Layout, place: str) -> list[str]:
 
 
 def _is_blank(column: pa.Array) -> np.ndarray:
+    if column.type != pa.large_string():
+        return column.is_null().to_numpy(zero_copy_only=False)
     blank = pc.or_(pc.equal(pc.binary_length(column), 0), pc.ascii_is_space(column))
     return blank.to_numpy(zero_copy_only=False)
 
@@ -149,7 +188,7 @@ def _named_columns(
     header = layout.header or []
     kept = []
     for j, column in enumerate(columns):
-        if (j < len(header) and header[j]) or column[0].as_py().strip() and not header:
+        if (j < len(header) and header[j]) or not (header or _is_blank(column[:1])[0]):
             kept.append(j)
         elif not (blank := _is_blank(column)).all():
             if header and j >= len(header):
@@ -165,6 +204,6 @@ def _named_columns(
 
 def _refuse_total(first: pa.Array, locate: Callable[[int], str]) -> None:
     last = first[-1]
-    if last.as_py().strip(" :").casefold() in TOTALS and pc.equal(first, last).true_count == 1:
+    if str(last).strip(" :").casefold() in TOTALS and pc.equal(first, last).true_count == 1:
         problem = f"{last.as_py()!r} looks like a row of totals, not of data. Remove the line."
         raise InputError(f"{locate(len(first) - 1)}: {problem}")

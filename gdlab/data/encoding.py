@@ -59,14 +59,15 @@ class Encoding:
         """
         schema = self.schema
         hints = DataSpec(features=tuple(schema.input_names) if schema.given_names else None)
-        if self.separator not in (None, *",;\t| ", "  "):
+        if self.separator and self.separator not in ",;\t|  ":  # the usual ones are found anew
             hints = replace(hints, separator=self.separator)
         try:
             source = open_file(path, hints, schema.width, schema.index_base)
         except InputError as error:
             if error.key != "data.header":
                 raise
-            source = open_file(path, replace(hints, header=schema.given_names is not None))
+            # A header would have been known by its names.
+            source = open_file(path, replace(hints, header=False))
         if not isinstance(source, Arrays):
             source.decimal = source.decimal or self.decimal
         return source
@@ -78,13 +79,15 @@ def empty_rows(
     """The rows with a NaN. With `advice` to give they are refused, as an infinity always is."""
     if transforms.all_finite(X):
         return np.empty(0, int)
-    values = transforms.stored(X)
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(X @ np.ones(X.shape[1])))
+    values = transforms.stored(X := X[suspects])
     infinite = np.isinf(values)
     rows, columns = transforms.marked_cells(X, infinite if infinite.any() else np.isnan(values))
-    cell = f"{locate(int(rows[0]))}: {schema.parts()[columns[0]][0]!r}"
+    cell = f"{locate(suspects[rows[0]])}: {schema.parts()[columns[0]][0]!r}"
     if infinite.any():
         raise InputError(f"{cell} is infinite.")
-    rows = np.unique(rows)
+    rows = suspects[np.unique(rows)]
     if advice is not None:
         count = f"{len(rows):,} rows have such cells" if len(rows) > 1 else "no other row has one"
         raise InputError(f"{cell} is empty, NaN or marked missing; {count}. {advice}")

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import zlib
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,8 @@ def read_bytes(path: Path) -> bytes:
 
 
 def as_text(content: bytes, path: Path) -> bytes:
-    """UTF-8 without a byte-order mark, each line ended by a line feed alone."""
-    if b"\r" in content:
+    """UTF-8 without a byte-order mark, in which every line ends with a line feed."""
+    if b"\r" in content and re.search(rb"\r[^\n]", content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         content = content if content.isascii() else content.decode("utf-8-sig").encode()

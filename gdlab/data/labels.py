@@ -1,11 +1,14 @@
 """From the user's labels to class numbers."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gdlab.data.columns import fold
 from gdlab.data.limits import MAX_CLASSES
 from gdlab.data.spec import DataSpec, Label
 from gdlab.errors import InputError, unknown_name
@@ -54,20 +57,21 @@ def _plain(value: Any) -> Any:
 
 
 def identity(label: Label) -> float | str:
-    """What two spellings of one label share: 1, 1.0, '+1' and 'TRUE'; 'Yes' and 'yes'."""
+    """What two spellings of one label share: 1, 1.0, '+1' and 'TRUE'; 'Yes' and 'yes.'."""
     if not isinstance(label, str):
         return label
-    text = " ".join(label.split()).casefold()
-    if text.lstrip("+-").replace(".", "", 1).isdecimal() and text[1:2] not in ("+", "-"):
-        return float(text) if "." in text or len(text) > 100 else int(text)
+    text = fold(label).removesuffix(".")
+    if re.fullmatch(r"[-+]?\d{1,15}(\.\d+)?", text):
+        return float(text)
     return TRUTH.get(text, text)
 
 
-def distinct(column: Coded, same: Callable[[Any], Any] = identity) -> dict[Any, Any]:
+def distinct(column: Coded) -> dict[Any, Any]:
     """The most common spelling of each value, by its identity, in sorted order."""
-    order = np.argsort(column.counts(), kind="stable") if len(column.values) > 2 else None
-    values = column.values if order is None else [column.values[each] for each in order]
-    spelling = {same(value): value for value in values}
+    spelling = {identity(value): value for value in column.values}
+    if len(spelling) < len(column.values):
+        ranked = sorted(zip(column.counts().tolist(), column.values, strict=True))
+        spelling = {identity(value): value for _, value in ranked}
     return {key: spelling[key] for key in sorted(spelling, key=lambda k: (isinstance(k, str), k))}
 
 
@@ -154,16 +158,31 @@ def _refuse_non_classes(
     counts = labels.counts()
     key = "data.label" if spec.label is not None else None
     fix = "To use these as classes, list them under data.classes."
-    if len(numbers) > 1 and len(numbers) < len(found) and 2 * len(numbers) > len(found):
-        stray = next(i for i, each in enumerate(labels.values) if isinstance(identity(each), str))
-        place = locate(labels.first_row(stray))
-        raise InputError(f"{place}: the label {labels.values[stray]!r} is not a number. {fix}", key)
     rare = 2 * len(found) > counts.sum() or (from_file and bool(numbers) and counts.min() == 1)
-    if any(number % 1 for number in numbers) or (len(found) > MANY and rare):
+    all_different = from_file and len(found) == counts.sum() > 4
+    if any(number % 1 for number in numbers) or (len(found) > MANY and rare) or all_different:
         kind = "a continuous measurement" if numbers else "names"
         examples = ", ".join(map(str, list(found.values())[:3]))
         raise InputError(
             f"the label of {origin} has {len(found):,} different values ({examples}, ...), "
             f"which look like {kind}, not classes. {fix}",
+            key,
+        )
+    rows: Counter[Any] = Counter()
+    for label, count in zip(labels.values, counts.tolist(), strict=True):
+        rows[identity(label)] += count
+    # A slip of the keyboard must not turn two classes into three.
+    watch_lone = from_file and counts.sum() >= 4 * len(found) and not set(found) <= set(ANSWERS)
+    for position, label in enumerate(labels.values):
+        if isinstance(identity(label), str) and 2 * len(numbers) > len(found):
+            fault = "is not a number, as the others are"
+        elif watch_lone and rows[identity(label)] == 1:
+            fault = "is in no other row"
+        else:
+            continue
+        place = locate(labels.first_row(position))
+        raise InputError(
+            f"{place}: the label {label!r} {fault}. Correct it, or list the labels to keep under "
+            "data.classes.",
             key,
         )

@@ -14,8 +14,9 @@ from gdlab.errors import InputError
 
 BLANKS, WIDE_BLANKS = " ", "  "
 SEPARATORS = ("\t", ";", "|", ",", BLANKS, WIDE_BLANKS)  # the rarer in ordinary text, the earlier
+SPELLED: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "blank": BLANKS, "space": BLANKS}
 SAMPLE_LINES, SAMPLE_BYTES = 300, 2**21
-NUMBER = re.compile(r"[-+−$€£]{0,2}[.,]?\d+([.,' ]\d+)*\.?([eE][-+]?\d+)?( ?[%€])?")
+NUMBER = re.compile(r"[-+−$€£]{0,2}[.,]?\d+([.,]\d+|[' ]\d{3})*\.?([eE][-+]?\d+)?( ?[%€])?")
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,17 @@ def single_separators(text: bytes, separator: str) -> tuple[bytes, str]:
     if separator == WIDE_BLANKS:
         return re.sub(rb"[ \t]{2,}", b"\t", re.sub(rb"(?m)^[ \t]+", b"", text)), "\t"
     if separator != BLANKS:
+        if b'"' in text and b' "' in text:  # Arrow takes a quote after a blank for plain text
+            quoted_cell = rb'(?<![^%b\n]) *("[^"]*(?:""[^"]*)*")' % re.escape(separator.encode())
+            text = re.sub(quoted_cell, rb"\1", text)
         return text, separator
-    raw = np.frombuffer(b"\n" + text.replace(b"\t", b" "), np.uint8)
-    kept = raw[1:][(raw[1:] != ord(" ")) | (raw[:-1] > ord(" "))]
-    return kept.tobytes().replace(b" \n", b"\n"), " "
+    raw = np.frombuffer(text.translate(bytes.maketrans(b"\t\r", b"  ")), np.uint8)
+    keep = raw != ord(" ")
+    keep[1:] |= raw[:-1] > ord(" ")
+    squeezed = raw[keep]
+    last = np.flatnonzero(squeezed[1:] == ord("\n"))
+    trailing = last[squeezed[last] == ord(" ")]
+    return (np.delete(squeezed, trailing) if len(trailing) else squeezed).tobytes(), " "
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -62,14 +70,15 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def find_layout(text: bytes, origin: str, spec: DataSpec) -> Layout:
-    if spec.separator is not None and not re.fullmatch(r"[\t !#-/:-@\[-`{-~]", spec.separator):
+    separator = SPELLED.get(spec.separator, spec.separator)
+    if separator is not None and not re.fullmatch(r"[\t !#-/:-@\[-`{-~]", separator):
         problem = f"the separator is one punctuation mark, a tab or a blank: {spec.separator!r}."
         raise InputError(problem, "data.separator")
     end = text.find(b"\n", SAMPLE_BYTES) + 1 or len(text)
     sample = b"\n".join(text[:end].split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]) + b"\n"
     named = (spec.label, spec.weight, *(spec.features or ()), *spec.categorical)
     wanted = {fold(name) for name in named if isinstance(name, str)}
-    separator = spec.separator or _find_separator(sample, wanted)
+    separator = separator or _find_separator(sample, wanted)
     records = _records(sample, separator)
     if not records:
         raise InputError(f"{origin} has no rows in its first {SAMPLE_LINES} lines.")
@@ -90,9 +99,11 @@ def find_layout(text: bytes, origin: str, spec: DataSpec) -> Layout:
 def _records(sample: bytes, separator: str) -> list[Record]:
     text, delimiter = single_separators(sample, separator)
     lines = (line + "\n" for line in text.decode().split("\n"))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=delimiter)
     records, line = [], 1
     for cells in reader:
+        if separator == BLANKS and len(cells) > 1 and cells[0] == "#":  # NumPy's header
+            cells[:2] = [f"# {cells[1]}"]
         if content := trimmed(cells):
             records.append(Record(line, len(cells), content))
         line = reader.line_num + 1
@@ -125,7 +136,7 @@ def _find_separator(sample: bytes, wanted: set[str]) -> str:
             for lengths in ([each.written for each in body], [len(each.cells) for each in body])
         )
         cells = [cell for each in body[:20] for cell in each.cells[:50] if cell]
-        numeric = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) / len(cells)
+        numeric = sum(len(cell) for cell in cells if NUMBER.fullmatch(cell)) / len("".join(cells))
         named = any(
             fold(c) in wanted for each in records[:30] for c in each.cells if each.filled > 1
         )
@@ -133,9 +144,9 @@ def _find_separator(sample: bytes, wanted: set[str]) -> str:
         scores[separator] = (
             named,
             even >= 0.9 and rare,
-            even + numeric * (separator != WIDE_BLANKS),
+            even + numeric,
         )
-    lone_name = any(fold(line.strip('"')) in wanted for line in sample.decode().split("\n")[:30])
+    lone_name = any(fold(line.strip('"')) in wanted for line in sample.decode().splitlines()[:30])
     if not scores or (lone_name and not max(scores.values())[0]):
         return "\t" if lone_name or b"," not in sample else ","
     return max(scores, key=scores.__getitem__)
@@ -152,14 +163,14 @@ def _lacks_row_names(header: Record, body: list[Record]) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return cell.casefold() not in MISSING and not NUMBER.fullmatch(cell)
+    return cell not in MISSING and not NUMBER.fullmatch(cell)
 
 
 def _find_header(
     records: list[Record], width: int, wanted: set[str], declared: bool | None, origin: str
 ) -> tuple[Record | None, int]:
     """The header, if there is one, and the position of the first record of data."""
-    body = records[len(records) // 2 :][:50]
+    body = records[min(len(records) // 2, 30) :][: max(5, 20_000 // width)]
     columns = [[each.cells[j] for each in body if j < len(each.cells)] for j in range(width)]
     numeric = {
         j

@@ -17,11 +17,12 @@ LINE = re.compile(rb"\s*([^\s:,;]+\s+)?(\d+|qid):[^\s:;]+(?<!,)(\s|$)")
 COLON, NEWLINE, BLANK = b":\n "
 
 
-def is_libsvm(text: bytes) -> bool:
+def is_libsvm(text: bytes, expected: bool = False) -> bool:
     """Whether most of the first lines that hold more than a label go on with index:value."""
     lines = [line.partition(b"#")[0].strip() for line in text[: 2**18].split(b"\n", 500)[:500]]
     telling = [line for line in lines if line and not NUMBER.fullmatch(line)]
-    return bool(telling) and 2 * sum(bool(LINE.match(line)) for line in telling) >= len(telling)
+    matching = sum(bool(LINE.match(line)) for line in telling)
+    return 2 * matching >= len(telling) if telling else expected
 
 
 def read_libsvm(

@@ -57,8 +57,10 @@ class Schema:
             for level in (self.levels[name][1:] if name in self.levels else [None])
         ]
 
-    def without_unused_levels(self, X: Matrix) -> tuple[Schema, list[int]]:
-        """The schema of the rows that were kept, and which columns of their X remain."""
+    def without_unused_levels(self, X: Matrix) -> tuple[Schema, Matrix]:
+        """The schema and the columns that these rows would have had in a file of their own."""
+        if X.shape[0] > 10_000 and self.without_unused_levels(X[:10_000])[0] == self:
+            return self, X
         levels, columns, start = {}, [], 0
         ones = np.asarray((X == 1).sum(axis=0)).ravel()
         for name in self.input_names:
@@ -72,7 +74,7 @@ class Schema:
             levels[name] = [self.levels[name][number] for number in used]
             columns += [start + number - 1 for number in used[1:]]
             start = end
-        return replace(self, levels=levels), columns
+        return replace(self, levels=levels), X[:, columns]
 
 
 @dataclass(frozen=True)

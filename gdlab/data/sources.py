@@ -29,7 +29,7 @@ def open_file(
 
         return read_parquet(content, path.name, spec.decimal)
     content = as_text(content, path)
-    if spec.separator is None and is_libsvm(content):
+    if spec.separator is None and is_libsvm(content, expected=base is not None):
         return read_libsvm(content, path.name, width, base)
     from gdlab.data.delimited import read_delimited
 

@@ -1,7 +1,6 @@
 """A `data` section that suits a file, for `gdlab init`."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +28,8 @@ def suggest(path: str | Path) -> dict[str, Any]:
             section["missing"] = "mean"
     else:
         section = {**_choose_columns(source), "standardize": True}
-    keys = {k: tuple(value) if isinstance(value, list) else value for k, value in section.items()}
-    split = load(replace(DataSpec(path=Path(path)), **keys)).split()
+    keys: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in section.items()}
+    split = load(DataSpec(path=Path(path), **keys)).split()
     if len(split.train.y) >= ROWS_TO_HOLD_OUT and np.bincount(split.train.y).min() >= 5:
         section["test"] = 0.2
     return {"path": str(path), **section}

@@ -54,7 +54,8 @@ class Table:
     def holds_numbers(self, j: int) -> bool:
         if not self.is_text(j):
             return j not in self.factors
-        plain = cells.plain_numbers(self.columns[j][:50], self.decimal) is not None
+        head = self.columns[j][:50]
+        plain = not head.null_count and cells.plain_numbers(head, self.decimal) is not None
         return plain or cells.holds_numbers(self.sample(j))
 
     def numbers(self, j: int) -> np.ndarray:
@@ -75,10 +76,12 @@ class Table:
                 values = cells.plain_numbers(tidy(column), decimal)
                 if values is not None:
                     return values
-        decimal = decimal or self._own_decimal(j)
-        values, failed = cells.formatted_numbers(cells.clean(column), decimal)
+        tidied, own = cells.clean(column), self._own_decimal(j)
+        values, failed = cells.formatted_numbers(tidied, decimal or own)
+        if own not in (None, decimal or own) and 2 * failed.sum() > cells.count(tidied, "[.,]"):
+            values, failed = cells.formatted_numbers(tidied, own)  # pasted from another source
         if failed.any():
-            raise self._not_a_number(j, int(failed.argmax()), decimal)
+            raise self._not_a_number(j, int(failed.argmax()), decimal or own)
         return values
 
     def coded(self, j: int) -> Coded:

@@ -16,6 +16,7 @@ from gdlab.data.rows import Matrix
 from gdlab.data.schema import Extract, Schema, choose_inputs, code_labels
 from gdlab.data.spec import DataSpec
 from gdlab.data.table import Table
+from gdlab.data.transforms import BLOCK_CELLS
 from gdlab.errors import InputError, unknown_name
 
 WRITERS_INDEX = re.compile(r"unnamed: ?0(\.\d+)?|row[._ ]?names?|\.\.\.1|x\.\d|level_0")
@@ -83,11 +84,10 @@ def why_unfit(table: Table, j: int, is_number: bool, alone: bool = False) -> str
     if not is_number:
         if table.is_text(j) and 2 * cells.count(sample, cells.DATE) > len(sample):
             return "it holds dates"
-        kinds = len(sample.unique())
-        if kinds == len(sample) > 2 or (kinds > MANY and 2 * kinds > len(sample)):
-            # In a long table a sample can be all different though each value has many rows.
-            kinds = len(table.columns[j].unique()) if kinds < 0.99 * len(sample) else len(table)
-            if 2 * kinds > len(table) or len(sample) == len(table) or kinds > MAX_LEVELS:
+        if _mostly_different(sample):
+            # A sample can be all different though each value has many rows.
+            column = cells.clean(table.columns[j]) if table.is_text(j) else table.columns[j]
+            if _mostly_different(column.drop_null()):
                 return "its values are names, different in most rows"
         return None
     named = IDENTIFIER.fullmatch(name) is not None
@@ -102,6 +102,11 @@ def why_unfit(table: Table, j: int, is_number: bool, alone: bool = False) -> str
     # A short run of 1, 2, 3 under a name of its own is more likely a dose or a day.
     unnamed = name == "X" or not table.given_names
     return "it numbers the rows" if counts and len(table) > (3 if unnamed else MANY) else None
+
+
+def _mostly_different(column: Any) -> bool:
+    kinds = len(column.unique())
+    return kinds == len(column) > 2 or (kinds > MANY and 2 * kinds > len(column))
 
 
 def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
@@ -119,7 +124,7 @@ def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
 def extract_table(source: Arrays | Table, schema: Schema, weighted: bool) -> Extract:
     table = as_table(source)
     where = _match_columns(table, schema)
-    blocks = [
+    blocks: list[tuple[np.ndarray, int | None]] = [
         (_level_numbers(table, where[j], schema.levels[name]), len(schema.levels[name]) - 1)
         if name in schema.levels
         else (table.numbers(where[j]), None)
@@ -174,16 +179,19 @@ def _assemble(blocks: list[tuple[np.ndarray, int | None]], n: int) -> Matrix:
     if n * width > DENSE_CELLS and width > 10 * len(blocks):
         parts = [_sparse_block(values, count) for values, count in blocks]
         return sparse.csr_array(sparse.hstack(parts, format="csr"))
-    X = np.empty((n, width), order="F")
-    start = 0
-    for values, count in blocks:
-        if count is None:
-            X[:, start] = values
-        else:
-            X.T[start : start + count] = values == np.arange(1, count + 1)[:, None]
-            X[values < 0, start : start + count] = np.nan
-        start += 1 if count is None else count
+    X = np.empty((n, width))
+    step = max(BLOCK_CELLS // max(width, 1), 256)  # so that transposing stays in the cache
+    for start in range(0, n, step):
+        pieces = [_dense_block(values[start : start + step], count) for values, count in blocks]
+        X[start : start + step] = np.concatenate(pieces).T
     return X
+
+
+def _dense_block(values: np.ndarray, count: int | None) -> np.ndarray:
+    if count is None:
+        return values[None]
+    ones = values == np.arange(1, count + 1)[:, None]
+    return ones if values.min() >= 0 else np.where(values < 0, np.nan, ones)
 
 
 def _sparse_block(values: np.ndarray, count: int | None) -> sparse.csr_array:

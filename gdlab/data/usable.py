@@ -1,0 +1,77 @@
+"""Which rows can be trained on: labelled with a kept class, and with no cell left empty."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gdlab.data.arrays import Arrays
+from gdlab.data.encoding import Encoding, empty_rows
+from gdlab.data.labels import NO_CLASS
+from gdlab.data.rows import Rows
+from gdlab.data.schema import Extract
+from gdlab.data.spec import DataSpec
+from gdlab.errors import InputError
+
+if TYPE_CHECKING:
+    from gdlab.data.table import Table
+
+
+def usable_rows(
+    found: Extract, source: Arrays | Table, encoding: Encoding, spec: DataSpec, notes: list[str]
+) -> Rows:
+    """Refuses or leaves out the other rows, as `spec` says, and adds to `notes` what it did."""
+    if found.labels is None:
+        raise InputError(f"{source.origin} has no label column.")
+    rows = Rows(found.X, encoding.labelling.number(found.labels, source.locate), found.weights)
+    positions = np.arange(len(rows.y))
+
+    def locate(row: int) -> str:
+        return source.locate(positions[row])
+
+    def leave_out(mask: np.ndarray, why: str) -> None:
+        nonlocal rows, positions
+        if mask.any():
+            notes.append(f"Left out {count_rows(mask.sum())} of {source.origin} {why}.")
+            rows, positions = take(rows, ~mask), positions[~mask]
+
+    if rows.y.min() == NO_CLASS:
+        unlabelled = found.labels.codes < 0
+        if unlabelled.any() and spec.missing is None:
+            raise InputError(
+                f"{locate(int(unlabelled.argmax()))}: the label is empty, NaN or marked missing. "
+                "Set data.missing to drop or mean to leave such rows out."
+            )
+        leave_out(unlabelled, "without a label")
+        leave_out(rows.y == NO_CLASS, "of other classes")
+    if rows.weights is not None and spec.missing == "drop":
+        leave_out(np.isnan(rows.weights), "without a weight")
+    if (
+        rows.weights is not None
+        and not (valid := (rows.weights >= 0) & (rows.weights < np.inf)).all()
+    ):
+        row = int(valid.argmin())
+        problem = f"a row weight must be a finite number from 0, not {rows.weights[row]}."
+        raise InputError(f"{locate(row)}: {problem}", "data.weight")
+
+    advice = None if spec.missing else "Set data.missing to drop or mean."
+    gaps = empty_rows(rows.X, encoding.schema, locate, advice)
+    if spec.missing == "drop":
+        leave_out(np.bincount(gaps, minlength=len(rows.y)) > 0, "with empty cells")
+    elif len(gaps):
+        notes.append(f"Filled in {count_rows(len(gaps))} of {source.origin} with training means.")
+    if not len(rows.y):
+        raise InputError(f"no row of {source.origin} is left to use.")
+    return rows
+
+
+def take(rows: Rows, mask: np.ndarray) -> Rows:
+    kept = np.flatnonzero(mask)
+    by_rows = isinstance(rows.X, np.ndarray) and rows.X.flags.c_contiguous
+    X = rows.X.take(kept, axis=0) if by_rows else rows.X[kept]
+    return Rows(X, rows.y[kept], None if rows.weights is None else rows.weights[kept])
+
+
+def count_rows(count: int) -> str:
+    return f"{count:,} row{'s' * int(count != 1)}"
