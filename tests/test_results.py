@@ -5,6 +5,7 @@ import pytest
 
 import gdlab
 from gdlab import store
+from gdlab.report.selection import selected_run
 from tests.report.studies import sweep
 from tests.synthetic import run, stored
 
@@ -51,3 +52,19 @@ def test_loading_and_summing_up_need_neither_jax_nor_matplotlib(tmp_path):
     script = "import sys, gdlab; gdlab.load(sys.argv[1]).summary(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
     assert "pandas" in modules and not {"jax", "matplotlib"} & set(modules)
+
+
+def test_a_changed_file_is_kept_and_ranked_apart_in_a_real_folder(tmp_path):
+    config = {
+        "data": {"path": str(tmp_path / "rows.csv"), "label": "y"},
+        "steps": 5,
+        "methods": [{"use": "gd", "learning_rate": [0.1, 0.5]}],
+    }
+    for last in ("1", "0"):
+        (tmp_path / "rows.csv").write_text(f"x,y\n-1,0\n0.5,0\n-0.5,1\n2,{last}\n")
+        newest = gdlab.run(config, out=tmp_path / "out", report=False)
+    both = gdlab.load(tmp_path / "out")
+    assert (len(newest.runs), len(both.runs), len(both.best())) == (2, 4, 2)
+    assert both.best()["runs"].tolist() == [1, 1]
+    assert selected_run(both.stored) in set(newest.runs["run_id"])
+    assert "different data" in both.summary()

@@ -73,8 +73,7 @@ def _contours(ranking: Ranking, run: pd.Series, objective: Objective) -> pd.Data
     visited = visited[(np.abs(visited - final) <= reach).all(axis=1)]
     low, high = visited.min(axis=0), visited.max(axis=0)
     margin = 0.3 * np.where(high > low, high - low, (high - low).max() or 3.0)
-    rows = run.get("n", np.nan)
-    side = int(np.clip(math.sqrt(MAX_CONTOUR_WORK / (rows if rows > 0 else 1)), 12, 90))
+    side = int(np.clip(math.sqrt(MAX_CONTOUR_WORK / np.fmax(run["n"], 1)), 12, 90))
     x, y = np.meshgrid(*np.linspace(low - margin, high + margin, side).T)
     grid = np.column_stack([x.ravel(), y.ravel()])
     values = np.asarray(objective(grid), dtype=float)

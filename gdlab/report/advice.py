@@ -1,5 +1,7 @@
 """Notes on a study's outcome: what to distrust, and what to try next."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,7 @@ def notes(ranking: Ranking) -> list[str]:
         found.append("Some runs were interrupted. The same command carries on from where they are.")
     if settings["edition"].nunique() > 1:
         found.append("These runs used different data. Each data set is ranked and drawn apart.")
+    edges: dict[tuple[str, str, str], dict[str, None]] = {}
     for index, winner in ranking.best.head(MAX_WINNERS_EXAMINED).iterrows():
         if winner["diverged"]:
             found.append(
@@ -26,18 +29,23 @@ def notes(ranking: Ranking) -> list[str]:
                 "Try a smaller learning_rate."
             )
         else:
-            found += _at_edge(ranking, index, winner)
+            for edge in _edges(ranking, index, winner):
+                edges.setdefault(edge, {})[winner["series"]] = None
+    for (key, side, beyond), methods in edges.items():
+        found.append(
+            f"The best {key} for {', '.join(methods)} is at the edge of its grid: the {side} "
+            f"tried. A {beyond} one may do better."
+        )
     found += _far_from_optimum(ranking)
     return [labels.plain(note) for note in dict.fromkeys(found)]
 
 
-def _at_edge(ranking: Ranking, index: int, winner: pd.Series) -> list[str]:
+def _edges(ranking: Ranking, index: int, winner: pd.Series) -> Iterator[tuple[str, str, str]]:
     settings = ranking.settings
     rivals = settings[
         (settings["contest"] == winner["contest"]) & (settings["series"] == winner["series"])
     ]
     solved = winner["gap"] <= 1e-10 * max(1.0, abs(winner["objective"]))
-    found = []
     for key in ranking.swept[winner["series"]]:
         if key.startswith(BUDGET_KEYS) or (solved and not labels.is_problem_key(key)):
             continue
@@ -48,20 +56,9 @@ def _at_edge(ranking: Ranking, index: int, winner: pd.Series) -> list[str]:
         if (rivals["cost"][(values != own) & (rivals["lost"] == 0)] <= winner["cost"]).any():
             continue  # a tie: the score has levelled off
         if own == values.max():
-            side, beyond = "largest", "larger"
+            yield key, "largest", "larger"
         elif own == values.min() and own != 0 and (key, own) != ("batch_size", 1):
-            side, beyond = "smallest", "smaller"
-        else:
-            continue
-        shown = labels.value(ranking.written[index].get(key, own))
-        found.append(
-            f"The best {key} for {winner['series']} is at the edge of its grid: the {side} "
-            f"tried. A {beyond} one than {shown} may do better."
-            if ranking.best["contest"].nunique() == 1
-            else f"The best {key} for {winner['series']} is at the edge of its grid in at least "
-            f"one problem: the {side} tried. A {beyond} one may do better."
-        )
-    return found
+            yield key, "smallest", "smaller"
 
 
 def _far_from_optimum(ranking: Ranking) -> list[str]:
@@ -88,7 +85,7 @@ def _far_from_optimum(ranking: Ranking) -> list[str]:
 def _remedies(ranking: Ranking, index: int) -> str:
     written, run = ranking.written[index], ranking.model_of(index)
     remedies = []
-    per_row = run.get("L", np.nan) / (run["n"] if written.get("reduction") == "sum" else 1)
+    per_row = run["L"] / (run["n"] if written.get("reduction") == "sum" else 1)
     if not written.get("data.standardize") and not per_row < 10 and "objective" not in written:
         remedies.append("data.standardize: true")
     if run["status"] in ("converged", "no_minimiser"):

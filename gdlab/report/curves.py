@@ -35,7 +35,11 @@ def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(layout="constrained")[1]
-    settings = ranking.best if best else ranking.settings
+    settings = ranking.settings
+    if x == "seconds":
+        settings = settings[settings["seconds"].notna()]
+    if best:
+        settings = ranking.best_of(settings, within="contest")
     entries = draw(ax, ranking, settings, x, y, problem=True)
     style.legend(ax, [handle for handle, _ in entries], [text for _, text in entries])
     return ax
@@ -43,8 +47,7 @@ def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
 
 def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """The convergence figures of one problem's settings."""
-    best = ranking.best_within("problem")
-    best = best[best.index.isin(settings.index)]
+    best = ranking.best_of(settings)
     runs = ranking.runs[ranking.runs["setting"].isin(best.index) & (ranking.runs["step"] > 0)]
     if runs.empty:
         return
@@ -57,16 +60,21 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     # Where steps are passes in another unit, one figure with two scales says it all.
     pace = (runs["step"] / runs["passes"]).to_numpy()
     same_pace = bool(np.isfinite(pace).all() and np.allclose(pace, pace[0], rtol=0.01))
-    clocks = ["passes"] + ["step"] * (not same_pace) + ["seconds"] * _filled(best, "seconds")
-    figures = [(f"convergence_{x}", best, x, "each method at its best setting") for x in clocks]
+    shown_best = "each method at its best setting"
+    clocks = ["passes"] if same_pace else ["passes", "step"]
+    figures = [(f"convergence_{x}", best, x, shown_best) for x in clocks]
+    if _filled(settings, "seconds"):
+        timed = ranking.best_of(settings[settings["seconds"].notna()])
+        figures.append(("convergence_seconds", timed, "seconds", shown_best))
     if len(best) < len(settings) <= MAX_COMPARED:
         figures.append(("convergence_all", settings, "passes", "for every setting"))
     for name, shown, x, which in figures:
         ax = style.axes()
         entries = draw(ax, ranking, shown, x, y, problem=False)
         ax.grid(True)
-        if name == "convergence_passes" and same_pace and np.isclose(pace[0], 1):
-            ax.set_xlabel("steps (one pass over the data each)")
+        drawn = runs if shown is best else ranking.runs[ranking.runs["setting"].isin(shown.index)]
+        if x == "passes" and (drawn["step"] == drawn["passes"]).all():
+            ax.set_xlabel("steps" + " (one pass over the data each)" * int(drawn["n"].any()))
         elif name == "convergence_passes" and same_pace:
             style.top_axis(ax, pace[0], "steps")
         caption = f"{what} against {style.NAMES.get(x, x)}, {which}.{band}"
@@ -135,7 +143,7 @@ def draw_band(
 
 def gap_floor(runs: pd.DataFrame) -> float:
     """The smallest gap that means anything: the optimum's own error, or rounding."""
-    known = runs.reindex(columns=["optimum", "optimum_error"]).astype(float).abs().min().fillna(0)
+    known = runs[["optimum", "optimum_error"]].abs().min().fillna(0)
     return max(known["optimum"] * np.finfo(float).eps, known["optimum_error"])
 
 

@@ -133,7 +133,7 @@ def _boundary(ranking: Ranking, run: pd.Series, points: pd.DataFrame) -> Scene:
     show(np.inf)
     features = ranking.data_of(run).get("features") or ["x1", "x2"]
     ax.set(xlabel=labels.plain(features[0], 50), ylabel=labels.plain(features[1], 50))
-    sample = " (a sample)" if len(points) < run.get("n", 0) else ""
+    sample = " (a sample)" if len(points) < run["n"] else ""
     caption = f"The training rows{sample} and the decision boundary."
     title = ranking.title(run) if len(classes) > 2 else ranking.problem_label(run["setting"])
     picture = style.picture("boundary", caption, ax, entries, title)

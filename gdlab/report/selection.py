@@ -22,6 +22,16 @@ MAXIMISED = {"accuracy", "test_accuracy"}
 ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
 # These change the features but not the rows, so held-out scores still compare.
 FEATURE_KEYS = {"data.standardize", "data.polynomial", "data.features", "data.categorical"}
+CONSTANTS = (
+    "learning_rate",
+    "n",
+    "L",
+    "Lmax",
+    "mu",
+    "optimum",
+    "optimum_error",
+    "optimum_distance",
+)
 FUNCTION_KEYS = ("use", "loss", "objective")
 # These methods seek a classifier, not the objective's minimum or probabilities.
 OTHER_AIMS = {"pla", "pocket", "least_squares"}
@@ -45,18 +55,21 @@ class Ranking:
         setting = _codes(zip(runs["problem_id"], runs["setting_id"], runs["source"], strict=True))
         in_fold = runs["fold"].notna().to_numpy()
         has_folds = np.bincount(setting, in_fold)[setting] > 0
-        self.runs = runs.assign(setting=setting, counted=in_fold | ~has_folds)
+        numbers = runs.reindex(columns=CONSTANTS).astype(float)
+        self.runs = runs.assign(**numbers, setting=setting, counted=in_fold | ~has_folds)
         firsts = self.runs.drop_duplicates("setting").reset_index(drop=True)
         self.written: list[dict[str, Any]] = json.loads(f"[{','.join(firsts['settings'])}]")
         self.settings = self._scored(firsts)
         self.series: list[str] = self.settings["series"].tolist()
         order = ["contest", "lost", "partial", "cost", "passes"]
         self.ranked = self.settings.sort_values(order, kind="stable")
-        self.best = self.best_within("contest")
+        self.best = self.best_of(self.settings, within="contest")
 
-    def best_within(self, column: str) -> pd.DataFrame:
-        winners = self.ranked.drop_duplicates([column, "series"])
-        return winners.sort_values([column, "colour"], kind="stable")
+    def best_of(self, settings: pd.DataFrame, within: str = "problem") -> pd.DataFrame:
+        """Each method's winner among these settings, for each problem or contest."""
+        ranked = self.ranked[self.ranked.index.isin(settings.index)]
+        winners = ranked.drop_duplicates([within, "series"])
+        return winners.sort_values([within, "colour"], kind="stable")
 
     def runs_of(self, setting: int) -> pd.DataFrame:
         return self.runs[(self.runs["setting"] == setting) & self.runs["counted"]]
@@ -84,7 +97,7 @@ class Ranking:
         """The runs to draw with this one: the other contenders on the very same rows."""
         settings = self.settings[self.settings["problem_id"] == run["problem_id"]]
         if len(settings) > MAX_COMPARED:
-            settings = settings[settings.index.isin(self.best_within("problem").index)]
+            settings = self.best_of(settings)
         runs = self.runs[self.runs["setting"].isin([run["setting"], *settings.index])]
         same_fold = runs["fold"].fillna(-1) == (-1 if pd.isna(run["fold"]) else run["fold"])
         return runs[same_fold & (runs["seed"] == run["seed"])]
@@ -158,8 +171,7 @@ class Ranking:
         table = values.mask(diverged, axis=0).groupby(runs["setting"]).mean()
         by_setting = runs.groupby("setting")
         table["runs"] = by_setting.size()
-        rates = runs.reindex(columns=["learning_rate"]).astype(float)
-        table["learning_rate"] = rates.groupby(runs["setting"]).median()
+        table["learning_rate"] = by_setting["learning_rate"].median()
         table["folds"] = by_setting["fold"].nunique()
         table["diverged"] = diverged.groupby(runs["setting"]).sum()
         table["interrupted"] = (runs["status"] == "interrupted").groupby(runs["setting"]).sum()
@@ -167,13 +179,12 @@ class Ranking:
         for name in ("method", "setting_id", "problem_id", "data_id"):
             table[name] = firsts[name].astype(str)
         data = self.stored.manifest.get("data", {})
-        editions = [data.get(key, {}).get("edition", 0) for key in self.runs["data_id"].tolist()]
-        # Generated data is a set for each seed, and a later command may have asked for only some.
-        newest = pd.Series(editions).groupby(_codes(self.runs["problem_id"].tolist())).max()
+        table["edition"] = [
+            data.get(key, {}).get("edition", 0) for key in firsts["data_id"].tolist()
+        ]
         table["series"], table["superseded"] = self._series(firsts)
         table["colour"] = _codes(table["series"])
         table["problem"] = _codes(table["problem_id"])
-        table["edition"] = newest.to_numpy()[table["problem"]]
 
         rows = self._same_rows(table, asked)
         measured = table[asked].notna() if asked in table else pd.Series(False, table.index)

@@ -199,7 +199,7 @@ def _ticks(axis: Axis, scale: str | None = None) -> None:
         axis.set_ticks(*log_ticks(*sorted(axis.get_view_interval())))
         axis.set_minor_locator(NullLocator())
     else:
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], min_n_ticks=3))
         axis.set_major_formatter(FuncFormatter(lambda x, _: _tick_label(x)))
 
 

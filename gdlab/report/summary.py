@@ -54,8 +54,8 @@ def facts(ranking: Ranking) -> dict[str, str]:
     if read:
         shown = [note.rstrip(".") for note in read[:MAX_DATA_NOTES]]
         sets = runs["data_id"].nunique()
-        found["Data"] = "; ".join(shown + ["..."] * (len(read) > len(shown))) + (
-            f" (one of {sets:,} data sets)" if sets > 1 else ""
+        found["Data"] = ". ".join(shown + ["The report has more"] * (len(read) > len(shown))) + (
+            f". This is one of {sets:,} data sets." if sets > 1 else "."
         )
     errors = [error for error in manifest.get("checks", {}).values() if error is not None]
     if errors:
@@ -64,13 +64,13 @@ def facts(ranking: Ranking) -> dict[str, str]:
         )
     constants = []
     for name in ("n", "L", "Lmax", "mu", "optimum"):
-        values = runs.reindex(columns=[name])[name].dropna().astype(float)
-        if len(values):
+        values = runs[name].dropna()
+        if len(values) and (name != "mu" or values.any()):
             digits = 10 if name == "optimum" else 6
             low, high = (labels.number(x, digits) for x in (values.min(), values.max()))
             if low != high:
                 low = " to ".join(labels.number(x) for x in (values.min(), values.max()))
-            elif name == "optimum" and "optimum_error" in runs:
+            elif name == "optimum" and runs["optimum_error"].notna().any():
                 low += f" (within {runs['optimum_error'].max():.0e})"
             constants.append(f"{name} = {low}")
     if constants:

@@ -25,8 +25,7 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """One problem's final gap against step size, with other settings at the method's best."""
     y, lines = curves.progress_column(settings), {}
     settings = settings[~settings["partial"]]
-    best = ranking.best_within("problem")
-    for index in best.index[best.index.isin(settings.index)][: curves.MAX_NAMED]:
+    for index in ranking.best_of(settings).index[: curves.MAX_NAMED]:
         for key in RATE_KEYS:
             rates = ranking.resolved(_differing_only_in(ranking, settings, index, [key]), key)
             if rates is not None and rates[rates > 0].nunique() > 1:
@@ -75,7 +74,7 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
     for key in ("l2", "l1"):
         if key not in ranking.problem_keys:
             continue
-        rivals = ranking.best_within("problem")
+        rivals = ranking.best_of(ranking.settings)
         rivals = rivals[rivals["test_loss"].notna() & ~rivals["partial"]]
         rivals = _differing_only_in(ranking, rivals, leader, [key], among=ranking.problem_keys)
         values = ranking.resolved(rivals, key)
@@ -241,7 +240,7 @@ def _line(
 
 
 def _mark_smoothness(ax: Axes, runs: pd.DataFrame) -> list[Entry]:
-    smoothness = runs["L"].dropna().astype(float) if "L" in runs else pd.Series()
+    smoothness = runs["L"].dropna()
     if smoothness.empty or not smoothness.median() > 0:
         return []
     which = "" if smoothness.max() < 1.02 * smoothness.min() else " (median L)"

@@ -27,16 +27,10 @@ def best_settings(ranking: Ranking, limit: int | None = None) -> pd.DataFrame:
     best = ranking.best.iloc[:limit]
     names = dict.fromkeys([*SHOWN, *best["select"]])
     measures = best[[name for name in names if name in best]].dropna(axis=1, how="all")
-    # A rate written as a formula is shown both ways, and a plain number only in its column.
-    formula = [isinstance(ranking.written[i].get("learning_rate"), str) for i in best.index]
-    settings = [
-        ranking.label(i, without="" if both else "learning_rate")
-        for i, both in zip(best.index, formula, strict=True)
-    ]
     table = pd.concat(
         [
             best["series"].rename("method"),
-            pd.Series(settings, best.index, name="setting"),
+            pd.Series([_setting(ranking, i) for i in best.index], best.index, name="setting"),
             best["learning_rate"],
             # A mean that left the diverged runs out would flatter the setting.
             measures.mask(best["diverged"] > 0, np.nan, axis=0),
@@ -45,6 +39,14 @@ def best_settings(ranking: Ranking, limit: int | None = None) -> pd.DataFrame:
         axis=1,
     )
     return table.reset_index(drop=True)
+
+
+def _setting(ranking: Ranking, index: int) -> str:
+    """With the rate if it is a formula or a schedule; a plain number has its own column."""
+    written, swept = ranking.written[index], ranking.swept[ranking.series[index]]
+    rates = ["learning_rate"] + ["learning_rate.use"] * ("learning_rate.use" not in swept)
+    rate = labels.describe(written, (key for key in rates if isinstance(written.get(key), str)))
+    return ", ".join(filter(None, [ranking.label(index, without="learning_rate"), rate]))
 
 
 def caption(ranking: Ranking) -> str:

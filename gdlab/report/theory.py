@@ -38,7 +38,7 @@ def gd_bound(
         for key, value in written.items()
         if value
     )
-    if written.get("use") != "gd" or not plain or not set(needed) <= set(runs):
+    if written.get("use") != "gd" or not plain:
         return None
     if written.get("l1") or written.get("objective"):
         return None

@@ -1,6 +1,7 @@
 """Results as tables, and the folder that keeps them."""
 
-from gdlab.store.folder import Folder, pool, read, write_atomically, writing
+from gdlab.store.folder import Folder, write_atomically, writing
+from gdlab.store.reading import pool, read
 from gdlab.store.tables import FORMAT_VERSION, Stored, merge
 
 __all__ = [

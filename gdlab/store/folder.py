@@ -10,9 +10,8 @@ import os
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote
@@ -21,45 +20,10 @@ import numpy as np
 import pandas as pd
 
 from gdlab.errors import InputError
+from gdlab.store.reading import MANIFEST, PRIVATE, read, read_manifest
 from gdlab.store.tables import FORMAT_VERSION, Stored, merge
 
-PRIVATE = ".gdlab"
-MANIFEST = "manifest.json"
 MAIN_TABLES = ("runs", "curves", "weights")
-# What a file manager or git leaves in a folder that its owner would call empty.
-LITTER = {".DS_Store", ".gitignore", ".gitkeep", "Thumbs.db", "desktop.ini"}
-
-
-def read(path: str | os.PathLike[str]) -> Stored:
-    """The folder's last commit, which is empty if its first has yet to happen. Takes no lock."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    path = Path(path).expanduser()
-    if not path.is_dir():
-        raise InputError(f"{path} is not a folder. Name the folder that holds {MANIFEST}.")
-    while True:
-        manifest = _read_manifest(path)
-        tables = {}
-        for name in manifest.get("tables", ()):
-            try:
-                with _open_committed(path, f"{name}.parquet") as file:
-                    tables[name] = pq.ParquetFile(file).read().to_pandas()
-            except (OSError, pa.ArrowException) as error:
-                raise InputError(f"cannot read {path / name}.parquet: {error}") from None
-        if _read_manifest(path).get("revision") == manifest.get("revision"):
-            return Stored(tables, manifest)
-
-
-def pool(paths: Sequence[str | os.PathLike[str]]) -> Stored:
-    """The runs of several folders. A run that one of them completed beats an interrupted copy."""
-
-    def add(old: Stored, new: Stored) -> Stored:
-        runs = new.table("runs")
-        worse = (runs["status"] == "interrupted") & runs["run_id"].isin(_done(old))
-        return merge(old, new.only(runs["run_id"][~worse]))
-
-    return reduce(add, map(read, paths))
 
 
 class Folder:
@@ -76,7 +40,7 @@ class Folder:
 
         with writing(self.path), ExitStack() as stack:
             if self.path.exists():
-                _read_manifest(self.path)  # refuses a foreign folder before anything is put in it
+                read_manifest(self.path)  # refuses a foreign folder before anything is put in it
             self._checkpoints.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self._private / "lock")
             try:
@@ -102,7 +66,7 @@ class Folder:
         return self._stored
 
     def done(self) -> set[str]:
-        return _done(self.stored)
+        return self.stored.done()
 
     def add(self, stored: Stored) -> None:
         """Commits these runs, in place of any with the same ids: all of them, or none."""
@@ -227,49 +191,3 @@ def _one_type_a_column(table: pd.DataFrame) -> pd.DataFrame:
         ):
             table = table.assign(**{name: column.astype(object).map(str, na_action="ignore")})
     return table
-
-
-def _done(stored: Stored) -> set[str]:
-    runs = stored.table("runs")
-    return set(runs["run_id"][runs["status"] != "interrupted"])
-
-
-def _open_committed(path: Path, name: str) -> BinaryIO:
-    try:
-        return (path / PRIVATE / "committed" / name).open("rb")
-    except FileNotFoundError:
-        return (path / name).open("rb")
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    foreign = InputError(
-        f"{path} is not a gdlab results folder, so it was left alone. "
-        "To write results, name a new or empty folder."
-    )
-    try:
-        names = set(os.listdir(path)) - LITTER
-        if not names or (PRIVATE in names and not _has_commit(path)):
-            return {"format_version": FORMAT_VERSION}
-        with _open_committed(path, MANIFEST) as file:
-            manifest = json.load(file)
-    except (FileNotFoundError, NotADirectoryError):
-        raise foreign from None
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path / MANIFEST}: {error}") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != "gdlab":
-        raise foreign
-    version = manifest.get("format_version")
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has results format version {version}, and this gdlab reads up to format "
-            f"version {FORMAT_VERSION}. Upgrade gdlab to open it."
-        )
-    if not all(str(name).isidentifier() for name in manifest.get("tables", ())):
-        raise InputError(f"{path / MANIFEST} lists a table whose name is not a plain word.")
-    return manifest
-
-
-def _has_commit(path: Path) -> bool:
-    # In the order that files move, so that a writer at work cannot hide one from this test.
-    files = (f"{PRIVATE}/committed/{MANIFEST}", MANIFEST, "runs.parquet")
-    return any((path / name).exists() for name in files)

@@ -32,6 +32,11 @@ class Stored:
         table = self.table(name)
         return table[table["run_id"].isin(list(run_ids))]
 
+    def done(self) -> set[str]:
+        """The ids of the runs that need no more work."""
+        runs = self.table("runs")
+        return set(runs["run_id"][runs["status"] != "interrupted"].tolist())
+
     def only(self, run_ids: Iterable[str]) -> "Stored":
         """These runs alone, in this order."""
         wanted = pd.Index(list(run_ids)).unique()

@@ -30,7 +30,8 @@ def timed():
     for table in (results.tables["runs"], results.tables["curves"]):
         table["seconds"] = table["step"] / 100
         table.loc[table["run_id"] == run("sgd")["run_id"], "passes"] /= 8
-    return results
+    untimed = stored([run(final=1e-9, epochs=9)])
+    return merge(untimed, results)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def timed():
         (lambda: stored([run(final=np.inf, status="diverged")]), "convergence_passes"),
         (sweep, "convergence_passes step_size heat_map weights"),
         (cross_validation, "convergence_passes penalty_l2 weights"),
-        (timed, "convergence_passes convergence_step convergence_seconds weights"),
+        (timed, "convergence_passes convergence_step convergence_seconds convergence_all weights"),
         (
             lambda: merge(stored([run(data="old")]), stored([run(data="new")])),
             "convergence_passes convergence_passes_2 weights",

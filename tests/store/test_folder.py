@@ -122,6 +122,22 @@ def test_a_fault_at_any_file_operation_leaves_all_of_a_commit_or_none(
     assert outcomes == {False, True}
 
 
+def test_a_write_that_the_system_cuts_short_loses_nothing(tmp_path):
+    resource = pytest.importorskip("resource")
+    add(tmp_path, run())
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with store.Folder(tmp_path) as folder:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+        try:
+            with pytest.raises(InputError, match="File too large"):
+                folder.add(stored([run(seed=1)]))
+            with pytest.raises(InputError, match="File too large"):
+                folder.save_checkpoint("key", {"w": np.ones(1000)})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path) == before
+
+
 def test_readers_and_kill_9_never_meet_a_mixed_folder(tmp_path):
     saved = set()
     for round_, delay in enumerate(np.random.default_rng(0).uniform(0.2, 0.5, 3)):
