@@ -4,7 +4,7 @@ epochs: 50
 seeds: 5
 methods:
   - use: gd
-    learning_rate: [1/L, 2/L, 4/L]    # a list is a sweep
+    learning_rate: [1/L, 4/L, 16/L, 64/L]    # a list is a sweep
   - use: sgd
     batch_size: 16
     learning_rate: {log: [0.01, 1], num: 5}
