@@ -52,7 +52,7 @@ def train(
 ) -> list[Outcome]:
     """Trains the jobs in turn, until they are done or `stop` is set."""
     outcomes: list[Outcome] = []
-    data = _LatestData()
+    data = LatestData()
     paces: dict[Any, int] = {}
     finished, resumed = 0, False
     for job in jobs:
@@ -87,7 +87,7 @@ def _settled(training: Training, checkpoints: Checkpoints) -> Curves:
     return training.curves
 
 
-class _LatestData:
+class LatestData:
     """Holds one job's data at a time, for as long as the next jobs use the same."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ from gdlab.model.losses import LOSSES, SOFTMAX
 from gdlab.results import Results
 from gdlab.verify.preflight import compare_gradients
 
-Config = str | os.PathLike[str] | Mapping[str, Any]
+Config = str | os.PathLike[str] | Mapping[str, Any] | Study
 # Of one generator's many samples, or of one data set's folds.
 MOST_CASES_COMPARED = 3
 
@@ -50,7 +50,7 @@ def run(
     with study.citing(), numerics():
         planner = Planner(study, data, row_weights)
         runs = planner.runs()
-        devices = _devices(study, runs)
+        devices = devices_for(study, runs)
         jobs = plan_jobs(runs, devices, study.timed)
         about = manifest(planner, devices, _compare_gradients(runs), [])
         with nullcontext() if out is None else store.Folder(out) as folder:
@@ -113,7 +113,7 @@ class _Trainer:
         return [job for job in jobs if any(run.id not in done for run in job.runs)]
 
 
-def _devices(study: Study, runs: Sequence[Run]) -> tuple[Any, ...]:
+def devices_for(study: Study, runs: Sequence[Run]) -> tuple[Any, ...]:
     work = [
         (each.batch_size or (each.case.n if each.case else 1)) * math.prod(each.weights_shape)
         for each in (run.resolved for run in runs)
@@ -162,4 +162,4 @@ def dry_run(config: Config, overrides: Iterable[str] = ()) -> str:
     study = load_study(config, overrides)
     with study.citing(), numerics():
         runs = Planner(study).runs()
-        return preview(study.name, runs, plan_jobs(runs, _devices(study, runs), study.timed))
+        return preview(study.name, runs, plan_jobs(runs, devices_for(study, runs), study.timed))
