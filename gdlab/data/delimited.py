@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from gdlab.data.cells import MISSING, Decimal, clean, decimal_mark, plain_numbers, probe
-from gdlab.data.layout import Layout, find_layout, is_comment, single_separators, trimmed
+from gdlab.data.header import is_comment
+from gdlab.data.layout import Layout, find_layout, single_separators, trimmed
 from gdlab.data.limits import MAX_COLUMNS
 from gdlab.data.spec import DataSpec
 from gdlab.data.table import Table
@@ -93,7 +94,8 @@ def _read_rows(
         )
 
     table = None
-    if head_end := text.find(b"\n", start + HEAD_BYTES) + 1:
+    head_end = text.find(b"\n", start + HEAD_BYTES) + 1
+    if head_end and len(body) > HEAD_BYTES * layout.written // 8:  # typing costs time per column
         # A long file is faster read with the types of its head. Any surprise undoes the attempt.
         with suppress(pa.ArrowInvalid):
             head = parse(body[: head_end - start], as_text)

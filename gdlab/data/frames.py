@@ -49,6 +49,8 @@ def read_parquet(content: bytes, origin: str, decimal: Decimal | None) -> Table:
 
 
 def _arrow(values: Any) -> pa.Array:
+    if hasattr(values, "cat") and values.cat.categories.dtype.kind == "O":
+        values = values.cat.rename_categories(str)  # intervals, from pandas.cut
     try:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # a mix of types is read as text is

@@ -28,6 +28,8 @@ def open_file(
         from gdlab.data.frames import read_parquet
 
         return read_parquet(content, path.name, spec.decimal)
+    if content.startswith(b"\x93NUMPY"):
+        raise InputError(f"{path.name} has no labels. Save both with numpy.savez(path, X=X, y=y).")
     content = as_text(content, path)
     if spec.separator is None and is_libsvm(content, expected=base is not None):
         return read_libsvm(content, path.name, width, base)

@@ -149,6 +149,8 @@ def test_refusals_name_the_cause(read, text, keys, message):
         ("u,p,y\nv,p,n\nu,q,n\nv,q,y\nu,p,y\nu,p,n\n", {}, [0, 0]),
         ("g,h,k\nv,p,n\nu,q,n\nv,q,y\nu,p,y\nu,p,n\n", {}, [1, 0]),
         ("110,9 north no\n48,13 south yes\n2,5 north no\n", {}, [110.9, 0]),
+        ("u,,,no\nv,1,2,yes\nu,3,4,no\nv,2,3,yes\n", {"missing": "mean"}, [0, 2, 3]),
+        ("A title of many words\na b y\n5 6 0\n7 8 1\n", {}, [5, 6]),
         ("dose,y\n1,0\n2,0\n3,1\n4,1\n", {}, [1]),
         ("id,a,y\n8,5,0\n2,6,0\n3,7,1\n", {"features": ("a", "ID")}, [5, 8]),
         ("g,y\naa,0\nAa,1\nAA,1\naa,0\n", {}, [0, 1]),
