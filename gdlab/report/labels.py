@@ -49,3 +49,8 @@ def plain(text: Any, width: int | None = None) -> str:
     if width is None or len(shown) <= width:
         return shown
     return f"{shown[: width // 2]}…{shown[-((width - 1) // 2) :]}"
+
+
+def as_cell(text: Any) -> str:
+    """A spreadsheet runs a cell that starts like a formula; an apostrophe makes it text."""
+    return re.sub(r"^(?=\s*[=+\-@])", "'", plain(text))
