@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
 
 RUNS, ROWS = "runs", "rows"
@@ -25,7 +26,7 @@ GPU_WORTHY_STEP = 1e6
 def numerics() -> Iterator[None]:
     """float64 where it is asked for, and true float32 products in place of a GPU's TF32."""
     _one_device_per_core()
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), compile_cache():
         yield
 
 

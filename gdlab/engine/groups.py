@@ -60,7 +60,6 @@ class Group:
     has_l2: bool = False
     has_l1: bool = False
     tolerances: tuple[str, ...] = ()
-    built_in: bool = False  # whether gdlab wrote both the method and the loss
 
 
 class Traits(NamedTuple):

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
-from gdlab.model.compiling import as_one_kernel
+from gdlab.model.kernels import kernel_loop
 from gdlab.model.problem import Problem, norm
 from gdlab.model.sparse import Sparse
 
@@ -28,7 +28,7 @@ class Program:
 
     build: Callable[[Array], Method]  # from a run's numbers; equal builders share compiled code
     stacked: bool  # whether each stream has data of its own
-    one_kernel: bool  # whether the steps are small and plain enough for `as_one_kernel`
+    small_steps: bool  # whether dispatching their operations would cost more than doing them
 
 
 class Settings(NamedTuple):
@@ -135,12 +135,9 @@ def advance(
 
             return _each_run(one, program, grid, last)(problem, batches, settings, known, live)
 
-        def steps(live: Live) -> Live:
-            stop = jnp.where(running, jnp.minimum(until, clock.total), t)
-            return lax.fori_loop(t, stop, step, live)
-
+        stop = jnp.where(running, jnp.minimum(until, clock.total), t)
         live = _move_runs(live, 1, -1) if last else live
-        live = as_one_kernel(steps, live) if program.one_kernel else steps(live)
+        live = (kernel_loop if program.small_steps else lax.fori_loop)(t, stop, step, live)
         live = _move_runs(live, -1, 1) if last else live
         return jnp.where(running, until, clock.stop), slot, live, watch, records
 
@@ -153,7 +150,7 @@ def advance(
 def take_step(method: Method, turn: Turn, live: Live) -> Live:
     weights, state, extra = method.step(live.state, turn)
     after = Live(weights, state, live.extra_passes + (0 if extra is None else extra))
-    if jax.tree.structure(after) != jax.tree.structure(live):
+    if jax.tree.structure(after) != jax.tree.structure(live):  # type: ignore[operator]
         raise InputError("a method's step must return a state of the structure that init gave.")
     return jax.tree.map(_as_before, after, live)
 

@@ -30,7 +30,7 @@ FREE_WORK = 1 << 21
 def _measures(problem: Problem, weights: Array) -> Array:
     if problem.function is not None:
         value, gradient = problem.value_and_gradient(weights)
-        loss, accuracy = problem.function(weights).astype(value.dtype), jnp.nan
+        loss, accuracy = problem.function(weights).astype(value.dtype), value * jnp.nan
     else:
 
         def term(rows: Rows) -> tuple[Array, ...]:

@@ -69,8 +69,8 @@ class Training:
         self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
 
         small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
-        one_kernel = small_steps and group.built_in and placement.devices[0].platform == "cpu"
-        program = Program(group.build, placement.stacked, one_kernel)
+        on_cpu = placement.devices[0].platform == "cpu"
+        program = Program(group.build, placement.stacked, small_steps and on_cpu)
         first_states, self._advance = _compiled(program, placement)
         self.settings, weights, zeros, running = placement.put_streams(
             (tile.settings, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
@@ -142,7 +142,7 @@ class Training:
         records = np.full(self.slots + 1, NEVER)
         coming = tile.records[np.searchsorted(tile.records, self.step) :][: self.slots]
         records[: len(coming)] = coming
-        clock = Clock(*np.array([self.step, stop, self.total, tile.epoch]), records)
+        clock = Clock._make([*np.array([self.step, stop, self.total, tile.epoch]), records])
         streams = self._batches(stop), self.settings, self.live, self.watch
         self.live, self.watch, seen = self._advance(self.data.on(tile.placement), clock, streams)
         return fetch((self.watch.stopped_at, seen if stop > records[0] else None))

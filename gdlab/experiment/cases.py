@@ -16,6 +16,7 @@ from gdlab.engine.resident import Resident
 from gdlab.errors import InputError
 from gdlab.model.design import Design, Units
 from gdlab.model.layout import Layout, choose_layout, lay_out
+from gdlab.model.problem import Problem
 
 SHELF_BYTES = 256 << 20
 Made = TypeVar("Made")
@@ -109,17 +110,18 @@ class Case:
         if key not in self._layouts:
             made = self._prepared()
             train = choose_layout(made.train, *key)
-            self._layouts[key] = train, made.test and choose_layout(made.test, *key)
+            self._layouts[key] = train, choose_layout(made.test, *key) if made.test else None
         return self._layouts[key]
 
     def resident(self, form: Form) -> Resident:
         made = self._prepared()
-        pairs = (made.train, form.layout), (made.test, form.test_layout)
-        return Resident(*(
-            form.problem(lay_out(design, layout), np.array(design.n, np.int32))
-            for design, layout in pairs
-            if design and layout
-        ))  # fmt: skip
+
+        def problem(design: Design, layout: Layout | None) -> Problem:
+            assert layout is not None
+            return form.problem(lay_out(design, layout), np.array(design.n, np.int32))
+
+        train = problem(made.train, form.layout)
+        return Resident(train, problem(made.test, form.test_layout) if made.test else None)
 
     def _prepared(self) -> _Prepared:
         return self.source.shelf.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
@@ -131,4 +133,4 @@ class Case:
             model = self.intercept, len(self.source.classes), self.reduction
             return Design(rows.X, rows.y, rows.weights, split.center, split.scale, *model)
 
-        return _Prepared(split, design(split.train), split.test and design(split.test))
+        return _Prepared(split, design(split.train), design(split.test) if split.test else None)

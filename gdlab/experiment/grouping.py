@@ -165,11 +165,9 @@ def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:
 
 
 def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
-    setting, form = resolved.setting, form_of(resolved, devices)
-    built_in = setting.method.function is None and isinstance(setting.model.loss, str)
     return Group(
-        form, Recipe(resolved.template), len(resolved.numbers), resolved.batch_size,
-        tolerances=tuple(resolved.tolerance), built_in=built_in,
+        form_of(resolved, devices), Recipe(resolved.template), len(resolved.numbers), resolved.batch_size,
+        tolerances=tuple(resolved.tolerance),
     )  # fmt: skip
 
 

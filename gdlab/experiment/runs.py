@@ -195,6 +195,7 @@ def count_records(record: Record, steps: int, epoch: int) -> int:
 
 
 def recorded_steps(record: Record, steps: int, epoch: int) -> np.ndarray:
+    chosen: np.ndarray
     if record.kind == "even":
         chosen = np.linspace(0, steps, min(record.count, steps) + 1)
     elif record.kind == "log":

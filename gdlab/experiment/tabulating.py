@@ -135,7 +135,7 @@ def _setting_columns(run: Run, smoothness: bool, measured: dict[str, Any]) -> di
 
 
 def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:
-    """L and Lmax each cost a pass or more, so unless wanted they show only where formulas use them."""
+    """L and Lmax cost a few passes, so unless wanted they show only where formulas use them."""
     known = resolved.case and "largest_eigenvalue" in vars(resolved.case)
     try:
         if known or (wanted and "learning_rate" in dict(resolved.template.arguments)):

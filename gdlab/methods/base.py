@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from gdlab.model.problem import Problem
@@ -48,9 +49,9 @@ class Turn:
     @property
     def share(self) -> Array | float:
         """The passes over the data that one reading of this batch counts for."""
-        if self.rows is None:
+        if self.rows is None or self.problem.n is None:
             return 1.0
-        return jnp.sum(self.rows < self.problem.n) / self.problem.n
+        return jnp.less(self.rows, self.problem.n).sum() / self.problem.n
 
     def rate(self, learning_rate: Rate) -> Array | float:
         """This step's value of a learning rate that may be a schedule."""
@@ -72,7 +73,7 @@ class Method:
 
     >>> def sign_descent(learning_rate):
     ...     def step(state, turn):
-    ...         return Step(turn.weights - turn.rate(learning_rate) * jax.numpy.sign(turn.gradient))
+    ...         return Step(turn.weights - turn.rate(learning_rate) * jnp.sign(turn.gradient))
     ...     return Method(lambda weights, problem: None, step)
     """
 

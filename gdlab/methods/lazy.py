@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gdlab.methods.base import Method, Rate, Step, Turn
-from gdlab.model.compiling import any_run, runs_last
+from gdlab.model.batching import any_run, runs_last
 from gdlab.model.problem import Problem
 from gdlab.model.sparse import SparseBatch
 

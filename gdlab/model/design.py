@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -138,7 +139,7 @@ class Design:
         targets = np.where(self.y[:, None] == own, 1.0, -1.0) * roots[:, None]
         if self.width <= WIDEST_FACTORED:
             # A running QR factor keeps the precision that the normal equations would square away.
-            factor = np.zeros((0, self.width + len(own)))
+            factor: Any = np.zeros((0, self.width + len(own)))
             for rows, block in self.blocks(least=self.width):
                 stacked = np.r_[factor, np.c_[block * roots[rows, None], targets[rows]]]
                 factor = np.linalg.qr(stacked, mode="r")

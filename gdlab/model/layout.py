@@ -67,7 +67,7 @@ def lay_out(design: Design, layout: Layout) -> Rows:
     labels, shares = np.zeros((2, layout.padded_rows), layout.dtype)
     labels[: design.n], shares[: design.n] = design.y, design.shares
     features = _sparse(design, layout) if layout.sparse else _dense(design, layout)
-    return Rows(features, labels, shares)
+    return Rows(features, labels, shares)  # type: ignore[arg-type]
 
 
 def row_shapes(layout: Layout) -> Rows:

@@ -15,8 +15,9 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from gdlab.model.compiling import as_one_kernel, runs_last
+from gdlab.model.batching import runs_last
 from gdlab.model.dense import take_rows
+from gdlab.model.kernels import kernel_loop
 
 LONGEST_PIECE = 32
 # Adding a piece's sum to its line's costs about as much as this many entries.
@@ -26,7 +27,7 @@ ENTRIES_PER_SCATTER = 6
 class Pieces(NamedTuple):
     """The lines (rows or columns) of a matrix, each filling whole pieces, padded with zeros."""
 
-    index: Array  # (pieces, length)
+    position: Array  # (pieces, length)
     value: Array  # (pieces, length)
     line: Array  # (pieces,)
     span: Array  # (lines, 2): where each line's entries start and stop, counted over all pieces
@@ -57,7 +58,7 @@ def _cheapest_piece_length(lengths: np.ndarray) -> int:
 def _product(pieces: Pieces, operand: Array) -> Array:
     trailing = operand.shape[1:]
     value = pieces.value.reshape(pieces.value.shape + (1,) * len(trailing))
-    sums = (value * take_rows(operand, pieces.index)).sum(axis=1)
+    sums = (value * take_rows(operand, pieces.position)).sum(axis=1)
     if len(pieces.line) == len(pieces.span):
         return sums
     return jax.ops.segment_sum(
@@ -76,7 +77,7 @@ def _put(array: Array, i: Array, value: Array) -> Array:
 class _Entries(NamedTuple):
     """The entries of a few rows, read in place."""
 
-    index: Array
+    position: Array
     value: Array
     span: Array
 
@@ -84,7 +85,7 @@ class _Entries(NamedTuple):
         self, row: Array, visit: Callable[[Array, Array, Array], Array], first: Array
     ) -> Array:
         def body(entry: Array, total: Array) -> Array:
-            return visit(total, _at(self.index, entry), _at(self.value, entry))
+            return visit(total, _at(self.position, entry), _at(self.value, entry))
 
         start, stop = _at(self.span, row)
         return lax.fori_loop(start, stop, body, first)
@@ -92,14 +93,12 @@ class _Entries(NamedTuple):
 
 @runs_last
 def _row_products(entries: _Entries, weights: Array) -> Array:
-    def products(weights: Array) -> Array:
-        def score(row: Array) -> Array:
-            zero = jnp.zeros(weights.shape[1:], weights.dtype)
-            return entries.fold(row, lambda z, column, x: z + x * _at(weights, column), zero)
+    def score(row: Array, scores: Array) -> Array:
+        zero = jnp.zeros(weights.shape[1:], weights.dtype)
+        return _put(scores, row, entries.fold(row, lambda z, j, x: z + x * _at(weights, j), zero))
 
-        return lax.map(score, jnp.arange(len(entries.span)))
-
-    return as_one_kernel(products, weights)
+    rows = len(entries.span)
+    return kernel_loop(0, rows, score, jnp.zeros((rows, *weights.shape[1:]), weights.dtype))
 
 
 @runs_last
@@ -108,7 +107,7 @@ def _add_rows(entries: _Entries, total: Array, factors: Array) -> Array:
         factor = _at(factors, row)
         return entries.fold(row, lambda w, j, x: _put(w, j, _at(w, j) + x * factor), total)
 
-    return as_one_kernel(lambda w: lax.fori_loop(0, len(entries.span), add_row, w), total)
+    return kernel_loop(0, len(entries.span), add_row, total)
 
 
 @jax.tree_util.register_dataclass
@@ -158,4 +157,4 @@ class SparseBatch(Sparse):
         return self.add_to(zeros, slopes)
 
     def _entries(self) -> _Entries:
-        return _Entries(self.rows.index.ravel(), self.rows.value.ravel(), self.rows.span)
+        return _Entries(self.rows.position.ravel(), self.rows.value.ravel(), self.rows.span)

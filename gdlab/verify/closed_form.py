@@ -24,3 +24,26 @@ def gradient(
 ) -> np.ndarray:
     """Σ shareᵢ (σ(xᵢ·w) - yᵢ) xᵢ"""
     return X.T @ (residuals(X @ weights, labels).T * shares).T
+
+
+def signed_residuals(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """-y σ(-y z), the same as `residuals` for labels of ±1."""
+    return -signs * sigmoid(-signs * scores)
+
+
+def losses(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """-log of the probability of each row's label."""
+    if scores.ndim == 1:
+        return np.logaddexp(0, np.where(labels > 0, -scores, scores))
+    own = np.arange(scores.shape[1]) == labels[:, None]
+    others = np.where(own, -np.inf, scores - scores[own][:, None])
+    return np.logaddexp(0, np.logaddexp.reduce(others, axis=1))
+
+
+def curvatures_times(scores: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """σ(1 - σ) u for each row, or (diag(p) - ppᵀ) u. With u = Xv, Xᵀ of it is the Hessian's Hv."""
+    if scores.ndim == 1:
+        return sigmoid(scores) * sigmoid(-scores) * moves
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p = odds / odds.sum(axis=1, keepdims=True)
+    return p * (moves - (p * moves).sum(axis=-1, keepdims=True))

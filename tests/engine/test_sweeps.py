@@ -52,7 +52,7 @@ def test_a_run_stops_at_the_first_epoch_that_meets_its_tolerance(batch_size, tol
 
 
 def test_a_tolerance_met_by_the_last_step_counts():
-    method, tolerance = {"use": "gd", "learning_rate": 1}, {"grad_norm": 0.01}
+    method, tolerance = {"use": "gd", "learning_rate": 1}, {"grad_norm": 0.03}
     needed = train(DATA, method, tolerance=tolerance).runs["step"][0]
     runs = train(DATA, method, tolerance=tolerance, steps=[needed - 1, needed]).runs
     assert runs["status"].tolist() == ["finished", "converged"]
@@ -133,7 +133,7 @@ def test_a_seed_decides_random_starts_and_keys_whatever_the_sweep():
 
 def test_line_searches_get_the_objective_and_pay_for_their_trials():
     run = train(DATA, {"use": "optax.lbfgs"}, tolerance=1e-9).runs.iloc[0]
-    close(run["objective"], plain.objective(descend(A, y, 2, 3000)[-1], A, y))
+    close(run["objective"], plain.objective(descend(A, y, 2, 9000)[-1], A, y))
     assert run["status"] == "converged" and run["passes"] >= 2 * run["step"]
 
 

@@ -167,4 +167,6 @@ def test_a_study_leaves_jax_in_single_precision():
 
 
 def test_dry_run_counts_runs_and_groups():
-    assert "60 runs in 3 compiled groups" in dry_run(CONFIGS / "quickstart.yaml")
+    methods = [{"use": "gd", "learning_rate": [1, 2]}, {"use": "sgd", "batch_size": [4, 8]}]
+    config = {"data": {"name": "breast_cancer"}, "seeds": 3, "methods": methods}
+    assert "12 runs in 3 compiled groups" in dry_run(config)

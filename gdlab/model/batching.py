@@ -1,4 +1,4 @@
-"""Tools that shape the compiled code of a batch of runs."""
+"""Rules for vmap, where its own would make a batch of runs slow."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,19 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
-from jax.experimental.xla_metadata import set_xla_metadata
-
-
-def as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function`, which XLA's CPU backend compiles whole, loops included, to machine code.
-
-    Otherwise its runtime dispatches each operation of each iteration, at some 20 ns apiece. Such a
-    kernel cannot hold a scatter, a sort, a library call or a collective.
-    """
-    (first, *rest), structure = jax.tree.flatten(jax.jit(function)(*arguments))
-    # Tagging one result tags the call that made it.
-    first = set_xla_metadata(first, xla_cpu_small_call="true", inlineable="false")
-    return jax.tree.unflatten(structure, [first, *rest])
 
 
 def runs_last(function: Callable[..., Array]) -> Callable[..., Array]:

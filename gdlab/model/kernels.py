@@ -1,0 +1,76 @@
+"""Loops that XLA's CPU backend compiles whole, to machine code.
+
+Otherwise its runtime dispatches each operation of each iteration at some 20 ns apiece, which is
+more than a small step's arithmetic. XLA does this by itself only for the very smallest loops.
+"""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend import core
+
+# What such a kernel can hold. It cannot call a library, so a scatter or a sort is out.
+PLAIN_OPERATIONS = frozenset(
+    """
+    abs add add_any and argmax argmin broadcast_in_dim ceil clamp concatenate cond
+    convert_element_type copy cos custom_jvp_call custom_vmap_call div dot_general dynamic_slice
+    dynamic_update_slice eq exp expm1 floor gather ge gt integer_pow iota is_finite jit le log
+    log1p logistic lt max min mul ne neg not optimization_barrier or pow reduce_and reduce_max
+    reduce_min reduce_or reduce_sum rem reshape rsqrt scan select_n sign slice split sqrt square
+    squeeze stop_gradient sub tanh transpose unstack while xla_metadata_value
+    """.split()  # noqa: SIM905
+)
+# Past this many multiplications, a product of two matrices is faster in a library.
+LARGEST_PRODUCT = 1 << 14
+
+
+def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
+    """`lax.fori_loop`, as one kernel if the body is plain enough."""
+    traced, shapes = jax.make_jaxpr(
+        lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
+    )(start, stop, first)
+
+    def loop(captured: list[Any], start: Array, *rest: Array) -> list[Array]:
+        # XLA aborts on a kernel that has an unused parameter, so let the count depend on all.
+        corners = [x[(0,) * x.ndim].astype(jnp.float32) for x in (*captured, *rest)]
+        never = jnp.stack([(x < 0) & (x > 0) for x in corners]).any()
+        return run(captured, start + never, *rest)
+
+    def run(captured: list[Any], *arguments: Any) -> list[Array]:
+        return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, captured))(*arguments)
+
+    arguments = jax.tree.leaves((start, stop, first))
+    numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
+    if numeric and all(map(_is_plain, _equations(traced.jaxpr))):
+        results = jax.jit(loop)(traced.consts, *arguments)
+        # Tagging one result tags the call that made it.
+        results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
+    else:
+        results = run(traced.consts, *arguments)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _is_numeric(value: Any) -> bool:
+    return value.size > 0 and str(value.dtype).rstrip("3264") in ("float", "int", "uint", "bool")
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from _equations(inner)
+
+
+def _is_plain(equation: Any) -> bool:
+    if equation.primitive.name != "dot_general":
+        return equation.primitive.name in PLAIN_OPERATIONS
+    left, right, result = (each.aval.size for each in (*equation.invars, *equation.outvars))
+    (summed, _), _ = equation.params["dimension_numbers"]
+    work = result * prod(equation.invars[0].aval.shape[axis] for axis in summed)
+    return work <= max(LARGEST_PRODUCT, left, right, result)
