@@ -1,6 +1,7 @@
 """Words for settings and numbers, shared by the summary, the tables and the figures."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

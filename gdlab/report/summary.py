@@ -50,7 +50,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
     manifest, runs = ranking.stored.manifest, ranking.runs
     found = {}
     leading = ranking.settings["data_id"][ranking.leaders().index[0]]
-    read = manifest.get("data", {}).get(leading, {}).get("notes", [])
+    read = list(dict.fromkeys(manifest.get("data", {}).get(leading, {}).get("notes", [])))
     if read:
         shown = [note.rstrip(".") for note in read[:MAX_DATA_NOTES]]
         sets = runs["data_id"].nunique()

@@ -1,7 +1,5 @@
 """The table of best settings, for the terminal, the page, a spreadsheet and LaTeX."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -76,11 +74,7 @@ def cells(table: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def as_csv(table: pd.DataFrame) -> str:
-    # A spreadsheet runs a cell that starts like a formula; an apostrophe makes it text.
-    guarded = {
-        name: [re.sub(r"^(?=\s*[=+\-@])", "'", labels.plain(text)) for text in table[name]]
-        for name in ("method", "setting")
-    }
+    guarded = {name: list(map(labels.as_cell, table[name])) for name in ("method", "setting")}
     return table.assign(**guarded).to_csv(index=False, lineterminator="\n")
 
 
