@@ -1,0 +1,68 @@
+"""The whole command, from a file on disk to a figure."""
+
+import contextlib
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from experiments.benchmarks.harness import Peer, Row
+
+BATCH, SEEDS, EPOCHS, RECORDS = 32, 8, 10, 50
+
+
+def a9a() -> Path:
+    from gdlab.data.collection import find
+
+    return find("a9a")
+
+
+def rates(scale: float) -> np.ndarray:
+    return scale * np.geomspace(0.001, 0.1, 8)
+
+
+def ours(path: Path, scale: float) -> np.ndarray:
+    from gdlab import cli
+
+    method = {"use": "sgd", "batch_size": BATCH, "learning_rate": rates(scale).tolist()}
+    config = {"data": {"path": str(path)}, "epochs": EPOCHS, "seeds": SEEDS, "methods": [method]}
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        Path(folder, "study.yaml").write_text(json.dumps(config))
+        cli.app(["run", f"{folder}/study.yaml", "--out", f"{folder}/out"], standalone_mode=False)
+        import pandas as pd
+
+        runs = pd.read_parquet(f"{folder}/out/runs.parquet")
+    return runs["loss"].to_numpy().reshape(-1, SEEDS).mean(axis=1)
+
+
+def hand_written(path: Path, scale: float) -> np.ndarray:
+    from matplotlib.figure import Figure
+    from sklearn.datasets import load_svmlight_file
+
+    from experiments.benchmarks import by_hand
+
+    X, y = load_svmlight_file(str(path))
+    n, steps = len(y), EPOCHS * len(y) // (BATCH * RECORDS)
+    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n), (SEEDS, EPOCHS, 1)), axis=2)
+    batches = orders.reshape(SEEDS, -1)[:, : RECORDS * steps * BATCH]
+    batches = batches.reshape(SEEDS, RECORDS, steps, BATCH)
+    losses = np.asarray(by_hand.sgd(by_hand.with_ones(X), (y > 0) * 1.0, rates(scale), batches))
+    axes = Figure().subplots()
+    passes = np.linspace(0, EPOCHS, RECORDS + 1)[1:]
+    for rate, curves in zip(rates(scale), losses.swapaxes(0, 1), strict=True):
+        low, median, high = np.quantile(curves, [0.1, 0.5, 0.9], axis=0)
+        axes.plot(passes, median, label=f"{rate:.2g}")
+        axes.fill_between(passes, low, high, alpha=0.3)
+    axes.legend()
+    axes.figure.savefig(io.BytesIO(), format="png")
+    return losses[..., -1].mean(axis=0)
+
+
+ROWS = [
+    Row(
+        "7", "the command with its report: SGD, batch 32, 8 rates × 8 seeds × 10 epochs, a9a", a9a,
+        ours, [Peer("hand-written, one plot", hand_written, 2, cold_target=1)], rtol=0.01,
+    )
+]  # fmt: skip
