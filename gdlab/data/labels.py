@@ -31,7 +31,7 @@ class Coded:
 
     def mapped(self, numbers: Sequence[int]) -> np.ndarray:
         """Each row's entry of `numbers`, which has one for each value. Empty rows keep -1."""
-        return np.array([*numbers, -1], np.int32)[self.codes]
+        return np.array([*numbers, -1], np.int32).take(self.codes)
 
     def first_row(self, position: int) -> int:
         return int(np.argmax(self.codes == position))

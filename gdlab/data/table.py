@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ class Table:
     labels: np.ndarray | None = None  # given beside the table
     factors: frozenset[int] = frozenset()  # columns whose type says that they are categorical
     notes: tuple[str, ...] = ()
+    _coded: dict[int, Coded] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         texts = [cells.probe(each) for j, each in enumerate(self.columns) if self.is_text(j)]
@@ -85,6 +86,11 @@ class Table:
         return values
 
     def coded(self, j: int) -> Coded:
+        if j not in self._coded:
+            self._coded[j] = self._code(j)
+        return self._coded[j]
+
+    def _code(self, j: int) -> Coded:
         column = self.columns[j]
         if not self.is_text(j):
             exact = not column.null_count

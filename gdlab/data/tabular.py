@@ -124,12 +124,13 @@ def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
 def extract_table(source: Arrays | Table, schema: Schema, weighted: bool) -> Extract:
     table = as_table(source)
     where = _match_columns(table, schema)
-    blocks: list[tuple[np.ndarray, int | None]] = [
-        (_level_numbers(table, where[j], schema.levels[name]), len(schema.levels[name]) - 1)
-        if name in schema.levels
-        else (table.numbers(where[j]), None)
-        for j, name in zip(schema.input_positions, schema.input_names, strict=True)
-    ]
+
+    def block(j: int, name: str) -> tuple[np.ndarray, int | None]:
+        if name not in schema.levels:
+            return table.numbers(where[j]), None
+        return _level_numbers(table, where[j], schema.levels[name]), len(schema.levels[name]) - 1
+
+    blocks = list(map(block, schema.input_positions, schema.input_names))
     labels = table.coded(where[schema.label]) if schema.label in where else None
     weights = table.numbers(where[schema.weight]) if weighted and schema.weight in where else None
     return Extract(_assemble(blocks, len(table)), labels or code_labels(table.labels), weights)
