@@ -2,24 +2,29 @@
 
 import math
 import os
-import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from gdlab import store
+from gdlab.engine import hosts
 from gdlab.engine.devices import choose_devices, numerics
-from gdlab.experiment import hosting
+from gdlab.experiment import cluster, hosting
+from gdlab.experiment.checkpoints import Checkpoints
 from gdlab.experiment.grouping import Job, plan_jobs
 from gdlab.experiment.interruption import deferred_interrupts
 from gdlab.experiment.manifest import manifest
-from gdlab.experiment.planning import Planner, digest
+from gdlab.experiment.optima import Optima
+from gdlab.experiment.parts import choose_planner
+from gdlab.experiment.planning import Planner
 from gdlab.experiment.progress import progress_bar
-from gdlab.experiment.runs import Run
+from gdlab.experiment.runs import Resolved, Run
+from gdlab.experiment.shared_folder import open_folder
 from gdlab.experiment.study import Study, load_study
 from gdlab.experiment.tabulating import tabulate
+from gdlab.model.layout import GPU_DENSE_BYTES
 from gdlab.model.losses import LOSSES, SOFTMAX
 from gdlab.results import Results
 from gdlab.verify.preflight import compare_gradients
@@ -44,22 +49,23 @@ def run(
 
     `config` is a YAML file or a dict. `data` is `(X, y)`, `(X, y, X_test, y_test)` or a DataFrame,
     in place of the config's source. With `out`, the results and their report are written to that
-    folder, and runs that it already has are not trained again.
+    folder, and runs that it already has are not trained again. `distributed` makes this one
+    of several processes: `{}` under SLURM, or its `coordinator`, `processes` and `process_id`.
     """
     study = load_study(config, overrides)
-    with study.citing(), numerics():
-        planner = Planner(study, data, row_weights)
+    with cluster.joined(distributed), study.citing(), numerics():
+        planner, notes = choose_planner(study, data, row_weights)
         runs = planner.runs()
         devices = devices_for(study, runs)
         jobs = plan_jobs(runs, devices, study.timed)
-        about = manifest(planner, devices, _compare_gradients(runs), [])
-        with nullcontext() if out is None else store.Folder(out) as folder:
+        about = manifest(planner, devices, _compare_gradients(runs), notes)
+        with open_folder(out) as folder:
             trainer = _Trainer(study, devices, about, folder, progress)
             stored = trainer.complete(runs, jobs)
             if refits := _refits(planner, runs, stored):
                 jobs = plan_jobs(refits, devices, study.timed)
                 stored = store.merge(stored, trainer.complete(refits, jobs))
-            if folder is not None:
+            if folder is not None and hosts.leads():
                 from gdlab.experiment.publishing import publish
 
                 publish(folder, stored, [*runs, *refits], report, study.animate)
@@ -74,53 +80,53 @@ class _Trainer:
         folder: store.Folder | None, progress: bool | None,
     ) -> None:  # fmt: skip
         self.study, self.devices, self.about = study, devices, about
-        self.folder, self.progress = folder, progress
+        self.folder, self.progress = folder, hosts.leads() and progress
+        self.optima = Optima(study.gap)
 
     def complete(self, runs: list[Run], jobs: list[Job]) -> store.Stored:
         """The results of these runs, of which it trains those that the folder lacks."""
-        folder, plan = self.folder, f"plan-{digest([run.id for run in runs])}"
-        if folder is not None:
-            jobs = self._remaining(folder, plan, runs, jobs)
+        cluster.check_alike(runs, self.devices)
+        folder, checkpoints = self.folder, Checkpoints(self.folder, self.about["versions"])
+        jobs = checkpoints.remaining(
+            runs, jobs, lambda some: plan_jobs(some, self.devices, self.study.timed)
+        )
         with deferred_interrupts() as stop:
+            optima, began = self.optima.before_training(jobs, stop), time.monotonic()
             with progress_bar(sum(len(job.runs) for job in jobs), self.progress) as tell:
-                outcomes = hosting.train(jobs, {}, hosting.Checkpoints(folder), stop, tell)
+                outcomes = hosting.train(jobs, optima, checkpoints, stop, tell)
+            if hosting.stopped(stop) and folder is not None:
+                done = folder.done()  # a finished run is never replaced by an interrupted copy
+                runs = [run for run in runs if run.id not in done]
             smoothness = self.study.gap or folder is not None
             stored = store.Stored(tabulate(runs, outcomes, smoothness), self.about)
-            if folder is not None:
-                folder.add(stored)
-                folder.drop_checkpoints(each.job.key for each in outcomes if each.done)
-        if stop.is_set():
+            try:
+                earlier = folder and folder.stored
+                stored = self.optima.judged(runs, stored, earlier, time.monotonic() - began, stop)
+            finally:  # whatever becomes of the optimum, the trained runs are kept
+                if folder is not None:
+                    folder.add(stored)
+        if hosting.stopped(stop):
             raise KeyboardInterrupt
         if folder is None:
             return stored
-        folder.drop_checkpoints([plan])
+        checkpoints.tidy()
         return folder.stored.only(run.id for run in runs)
-
-    def _remaining(
-        self, folder: store.Folder, plan: str, runs: list[Run], jobs: list[Job]
-    ) -> list[Job]:
-        done = folder.done()
-        lacking = np.array([run.id not in done for run in runs])
-        if not lacking.all():
-            print(f"{(~lacking).sum():,} of {len(runs):,} runs are done already.", file=sys.stderr)
-        # A resumed command cuts the runs into the same tiles as before, to find their checkpoints.
-        if earlier := folder.load_checkpoint(plan):
-            lacking |= earlier["lacking"]
-        folder.save_checkpoint(plan, {"lacking": lacking})
-        if not lacking.all():
-            chosen = [run for run, wanted in zip(runs, lacking, strict=True) if wanted]
-            jobs = plan_jobs(chosen, self.devices, self.study.timed)
-        return [job for job in jobs if any(run.id not in done for run in job.runs)]
 
 
 def devices_for(study: Study, runs: Sequence[Run]) -> tuple[Any, ...]:
-    work = [
-        (each.batch_size or (each.case.n if each.case else 1)) * math.prod(each.weights_shape)
-        for each in (run.resolved for run in runs)
-    ]
+    work = [_work_for_a_gpu(run.resolved) for run in runs]
     steps = [run.resolved.steps for run in runs]
     total = float(np.dot(np.array(work, float), steps))
     return choose_devices(study.device, total / max(*steps, 1), total)
+
+
+def _work_for_a_gpu(resolved: Resolved) -> int:
+    """A step's multiplications. Sparse batches count for none: they are walked entry by entry."""
+    case, size = resolved.case, math.prod(resolved.weights_shape)
+    large = case and resolved.batch_size and case.n * size * 8 >= GPU_DENSE_BYTES
+    if case and large and case.layouts(resolved.setting.dtype, "gpu", 1)[0].sparse:
+        return 0
+    return (resolved.batch_size or (case.n if case else 1)) * size
 
 
 def _compare_gradients(runs: Sequence[Run]) -> dict[str, float]:

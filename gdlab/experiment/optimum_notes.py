@@ -1,0 +1,65 @@
+"""Sentences on why a problem has no minimiser, or no known optimum."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from gdlab.experiment.runs import Resolved
+from gdlab.methods.optimum.answers import Optimum
+
+MOST_NAMES = 8
+MOST_NOTES = 3
+NO_BOUND = (
+    "the optimum could not be certified in float64. "
+    "Nearly collinear columns are the usual cause, and model.l2 the cure."
+)
+NO_TIME = (
+    "the optimum was not certified in the time allowed. "
+    "Run the command again, with GDLAB_OPTIMUM_SECONDS set to allow more."
+)
+SEPARATED = "The data is "
+
+
+def not_convex(resolved: Resolved) -> str:
+    loss = resolved.setting.model.loss
+    if resolved.case is None:
+        subject = "model.objective is not known to be"
+    else:
+        subject = (
+            f"the {loss} loss is not" if isinstance(loss, str) else "your loss is not known to be"
+        )
+    return f"{subject} convex, so its least value has no bound."
+
+
+def separation(resolved: Resolved, optimum: Optimum) -> str:
+    case = resolved.case
+    if case is None or not optimum.separation:
+        return ""
+    columns = [column - case.intercept for column in optimum.separating]
+    features = [column for column in columns if column >= 0]
+    consequence = "so there is no minimiser, and the gap is to the infimum."
+    if not features:
+        return f"A class has no training rows. The intercept has no limit, {consequence}"
+    names = ", ".join(str(case.source.features[column]) for column in features[:MOST_NAMES])
+    more = f" and {len(features) - MOST_NAMES:,} more" * (len(features) > MOST_NAMES)
+    return (
+        f"{SEPARATED}{optimum.separation}ly separated by {names}{more}. Weights grow without "
+        f"limit, {consequence} Set model.l2 to give them one."
+    )
+
+
+def gathered(of_runs: Iterable[str]) -> list[str]:
+    """The distinct notes. Of many separated data sets, only the commonest gets its own."""
+    counts = Counter(of_runs)
+    runs = counts.total()
+    notes = [
+        note + f" This holds for {count:,} of {runs:,} runs." * (count < runs)
+        for note, count in counts.most_common()
+        if note
+    ]
+    separations = [note for note in notes if note.startswith(SEPARATED)]
+    if len(separations) <= MOST_NOTES:
+        return notes
+    others = [note for note in notes if not note.startswith(SEPARATED)]
+    count = sum(count for note, count in counts.items() if note.startswith(SEPARATED))
+    where = f"In all, {count:,} runs are on separated data. The runs table's optimum_note says how."
+    return [*others, separations[0], where]

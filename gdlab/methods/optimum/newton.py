@@ -1,0 +1,93 @@
+"""Newton's method on a batch, until each problem's duality gap is down to rounding."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gdlab.methods.optimum.answers import EPS
+from gdlab.methods.optimum.batch import Batch, Point, total
+from gdlab.methods.optimum.certificate import duality_gap
+from gdlab.methods.optimum.separation import separated
+from gdlab.methods.optimum.steps import Stepper
+
+MOST_STEPS = 300
+# After this many steps in a row that gain nothing, the bound is as tight as it will get.
+MOST_IDLE_STEPS = 8
+MOST_HALVINGS = 40
+SUFFICIENT_DECREASE = 1e-4
+FIRST_DAMPING = 1e-4
+
+
+class Solved(NamedTuple):
+    """For each problem. Its error is infinite where no bound was found."""
+
+    value: np.ndarray
+    error: np.ndarray
+    sensitivity: np.ndarray
+    weights: np.ndarray
+    alive: np.ndarray
+    parts: np.ndarray  # how much each weight takes part in separating
+
+
+def minimise(batch: Batch, start: np.ndarray, stepper: Stepper) -> Solved:
+    count, unpenalised = len(start), not (batch.l2.any() or batch.l1.any())
+    value, error, sensitivity = np.full((3, count, 1, 1), np.inf)
+    best = Solved(value, error, sensitivity, start.copy(), batch.alive.copy(), batch.zeros())
+    places, point = np.arange(count), Point(batch, start)
+    accuracy, damping = np.full(value.shape, 0.01), np.full(value.shape, FIRST_DAMPING)
+    idle = np.zeros(count, int)
+    for _ in range(MOST_STEPS):
+        batch = point.batch
+        step = stepper.step(point, accuracy, damping)
+        moves = batch.features.times(step)
+        gap = duality_gap(point, moves)
+        rounding = point.precision * point.sensitivity
+        tighter = (gap + rounding < error[places]).ravel()
+        found = point.value, gap + rounding, point.sensitivity, point.weights + step
+        for kept, new in zip(best, found, strict=False):
+            kept[places[tighter]] = new[tighter]
+        unbounded = np.isinf(error[places]).ravel()
+        if unpenalised and unbounded.any():
+            gone, parts = separated(point, step, moves)
+            if gone.any():
+                best.alive[places] &= ~gone
+                best.parts[places] += parts
+                batch = batch.keeping(best.alive[places])
+                restarted = np.where(gone.any(axis=(1, 2), keepdims=True), 0, point.weights)
+                if (going := (gap > rounding / 4).ravel()).any():
+                    places, accuracy, damping, idle = _only(going, places, accuracy, damping, idle)
+                    point = Point(batch.take(going), restarted[going])
+                continue
+        going = (gap > rounding / 4).ravel() & (idle < MOST_IDLE_STEPS)
+        if not going.any():
+            break
+        after, length, promised = _search(point, step, rounding)
+        idle = np.where((after.value < point.value - rounding).ravel(), 0, idle + 1)
+        accuracy = np.clip(np.sqrt(np.nan_to_num(promised / point.value)), 1e-6, 0.01)
+        damping = np.where(length == 1, damping / 10, np.maximum(damping * 10, FIRST_DAMPING**2))
+        places, accuracy, damping, idle = _only(going, places, accuracy, damping, idle)
+        point = after if going.all() else Point(batch.take(going), after.weights[going])
+    return best
+
+
+def _only(chosen: np.ndarray, *arrays: np.ndarray) -> Iterator[np.ndarray]:
+    return (each[chosen] for each in arrays)
+
+
+def _search(
+    point: Point, step: np.ndarray, rounding: np.ndarray
+) -> tuple[Point, np.ndarray, np.ndarray]:
+    """Halves each step until it pays. Gives the new point, the lengths, and the gain promised."""
+    batch, w = point.batch, point.weights
+    change = (point.gradient + batch.l2 * w) * step + batch.l1 * (np.abs(w + step) - np.abs(w))
+    promised = -total(change)
+    length = np.where(promised > -EPS * point.sensitivity, 1.0, 0.0)
+    for halvings in range(MOST_HALVINGS + 1):
+        after = Point(batch, np.where(length > 0, w + length * step, w))
+        enough = point.value - SUFFICIENT_DECREASE * length * promised + rounding
+        short = ~(after.value <= enough) & (length > 0)
+        if not short.any():
+            break
+        length = np.where(short, length / 2 if halvings < MOST_HALVINGS - 1 else 0, length)
+    return after, length, np.abs(promised)
