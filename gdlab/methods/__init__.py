@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gdlab.methods.base import Method
 from gdlab.methods.gradient import gd, normalized_gd
+from gdlab.methods.newton import newton
 
 
 class Builtin(NamedTuple):
@@ -18,4 +19,5 @@ METHODS = {
     "gd": Builtin(gd, "1/Lb"),
     "sgd": Builtin(gd, "0.5/Lb", batch_size=1),
     "normalized_gd": Builtin(normalized_gd, "1/sqrt(1 + t)"),
+    "newton": Builtin(newton),
 }

@@ -38,6 +38,28 @@ def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
     return jnp.log1p(others) - jnp.sum(jnp.where(classes == labels[..., None], below_top, 0), -1)
 
 
+def squared(scores: Array, labels: Array) -> Array:
+    """(σ(z) - y)², the squared error between probability and label. It is not convex."""
+    return jnp.expm1(-cross_entropy(scores, labels)) ** 2
+
+
+def perceptron(scores: Array, labels: Array) -> Array:
+    """max(0, -m) of the margin m. A score of 0 counts as wrong, so it has that side's slope."""
+    margins = _margins(scores, labels)
+    return jnp.where(margins > 0, 0, -margins)
+
+
+def hinge(scores: Array, labels: Array) -> Array:
+    """max(0, 1 - m) of the margin m, with slope 0 at the kink."""
+    margins = _margins(scores, labels)
+    return jnp.where(margins >= 1, 0, 1 - margins)
+
+
+def exponential(scores: Array, labels: Array) -> Array:
+    """exp(-m) of the margin m."""
+    return jnp.exp(-_margins(scores, labels))
+
+
 def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
     scores, labels = jnp.asarray(scores), jnp.asarray(labels)
     if labels.ndim and scores.ndim and scores.shape != labels.shape:
@@ -51,6 +73,7 @@ class Loss:
 
     function: Callable[[Array, Array], Array]
     curvature: float | None = None
+    smooth: bool = True
 
     def values(self, scores: Array, labels: Array) -> Array:
         values = self.function(scores, labels)
@@ -79,5 +102,12 @@ def _largest_curvature(loss: Loss) -> float | None:
     return largest if 0 < largest < np.inf and not still_growing else None
 
 
-LOSSES = {"cross_entropy": Loss(cross_entropy, curvature=1 / 4)}
+LOSSES = {
+    "cross_entropy": Loss(cross_entropy, curvature=1 / 4),
+    # 2p²(1 - p)(2 - 3p) is greatest at p = (15 - √33)/24.
+    "squared": Loss(squared, curvature=0.1540585701213505),
+    "perceptron": Loss(perceptron, smooth=False),
+    "hinge": Loss(hinge, smooth=False),
+    "exponential": Loss(exponential),
+}
 SOFTMAX = Loss(softmax_cross_entropy, curvature=1 / 2)

@@ -1,0 +1,97 @@
+"""What Newton's method and L-BFGS share: a search along a direction, and knowing when to stop."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gdlab.errors import InputError
+from gdlab.methods.base import Turn
+from gdlab.model.problem import Problem
+
+SUFFICIENT_DECREASE = 1e-4
+SUFFICIENT_FLATTENING = 0.9
+MOST_TRIALS = 60
+
+
+class Point(NamedTuple):
+    weights: Array
+    value: Array  # with the l1 penalty
+    gradient: Array  # without it
+
+
+def evaluate(problem: Problem, weights: Array) -> Point:
+    value, gradient = problem.value_and_gradient(weights)
+    return Point(weights, value + problem.l1_penalty(weights), gradient)
+
+
+def choose(condition: Array, this: Any, that: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
+
+
+def require_all_rows(turn: Turn, what: str) -> None:
+    if turn.rows is not None:
+        raise InputError(f"{what} needs all rows at every step. Remove this key.", "batch_size")
+
+
+def require_smooth(problem: Problem, what: str) -> None:
+    if problem.loss is not None and not problem.loss.smooth:
+        advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."
+        raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
+
+
+def rounding(problem: Problem, value: Array) -> Array:
+    """The least change of the objective that means anything. A mean loss is measured against 1."""
+    floor = 0 if problem.rows is None else problem.total(lambda rows: rows.shares.sum())
+    return jnp.finfo(value.dtype).eps * (jnp.abs(value) + floor)
+
+
+def slope_along(problem: Problem, start: Point, direction: Array) -> Array:
+    """The change in the objective that a whole step would make, if its smooth part were linear."""
+    slope = jnp.vdot(start.gradient, direction)
+    if problem.l1 is None:
+        return slope
+    growth = jnp.abs(start.weights + direction) - jnp.abs(start.weights)
+    return slope + problem.l1 * problem.penalised(growth).sum()
+
+
+def search(problem: Problem, start: Point, direction: Array, noise: Array) -> tuple[Point, Array]:
+    """A point that meets the weak Wolfe conditions, trying a whole step first, and the trials made.
+
+    Where none does, it is the furthest point that decreased the objective, or else the start.
+    """
+    slope, smooth_slope = (
+        slope_along(problem, start, direction),
+        jnp.vdot(start.gradient, direction),
+    )
+
+    def trial(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        _, trials, length, short, long, best = loop
+        point = evaluate(problem, start.weights + length * direction)
+        rise = point.value - start.value
+        flattening = jnp.vdot(point.gradient, direction) - smooth_slope
+        # Where rounding hides the decrease, the slopes still show it (Hager and Zhang, 2005).
+        hidden = (rise <= 16 * noise) & (flattening <= -1.8 * slope)
+        lower = jnp.isfinite(flattening) & ((rise <= SUFFICIENT_DECREASE * length * slope) | hidden)
+        flat = flattening >= (SUFFICIENT_FLATTENING - 1) * slope
+        if problem.l1 is not None:  # beyond a whole step, the zeros would be lost
+            flat |= (length == 1) & (problem.l1 > 0)
+        done = (lower & flat) | ~(-slope * jnp.maximum(length, 1) > noise)
+        short, long = jnp.where(lower, length, short), jnp.where(lower, long, length)
+        # Ever bolder, since a flat stretch can put the scale off by hundreds of digits.
+        factor = jnp.exp2(1.0 + trials // 2).astype(length.dtype)
+        between = jnp.where(short > 0, jnp.sqrt(short) * jnp.sqrt(long), long / factor)
+        length = jnp.where(jnp.isinf(long), short * factor, between)
+        return done, trials + 1, length, short, long, choose(lower, point, best)
+
+    one, zero, infinity = jnp.array([1, 0, jnp.inf], slope.dtype)
+    first = jnp.array(False), jnp.zeros((), int), one, zero, infinity, start
+    _, trials, *_, best = lax.while_loop(lambda x: ~x[0] & (x[1] < MOST_TRIALS), trial, first)
+    return best, trials
+
+
+def count_idle(idle: Array, promised: Array, noise: Array) -> Array:
+    """How many steps in a row promised less than rounding. One far below it counts for many."""
+    negligible = jnp.abs(promised) <= noise * jnp.finfo(noise.dtype).eps ** 0.5
+    return jnp.where(negligible, 1000, jnp.where(jnp.abs(promised) <= noise, idle + 1, 0))

@@ -1,0 +1,138 @@
+"""The Hessian of a problem's smooth part, from differentiating its loss twice."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gdlab.model.batching import runs_last
+from gdlab.model.dense import Dense
+from gdlab.model.kernels import kernel_loop
+from gdlab.model.problem import Problem, Rows
+from gdlab.model.sparse import Pieces, Sparse
+
+
+def hessian(problem: Problem, weights: Array) -> Array:
+    """The matrix, for the flattened weights."""
+    if problem.function is not None:
+        matrix = jax.hessian(problem.function)(weights).astype(weights.dtype)
+    else:
+        matrix = problem.total(lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
+    return matrix + jnp.diag(_ridge(problem, weights).ravel())
+
+
+def hessian_diagonal(problem: Problem, weights: Array) -> Array:
+    """In the shape of the weights. Only a problem with rows has a cheap one."""
+
+    def term(rows: Rows) -> Array:
+        features, factors = rows.features, _curvatures(problem, rows, weights)
+        factors = factors if weights.ndim == 1 else jnp.diagonal(factors, axis1=1, axis2=2)
+        if isinstance(features, Dense):
+            return Dense(features.matrix**2).transposed_times(factors)
+        columns, stored = features.columns, replace(features, shift=None)
+        squared = replace(stored, columns=columns._replace(value=columns.value**2))
+        diagonal = squared.transposed_times(factors)
+        if features.shift is None:
+            return diagonal
+        shift = features.shift.reshape(-1, *[1] * (weights.ndim - 1))
+        return diagonal + shift * (shift * factors.sum(0) - 2 * stored.transposed_times(factors))
+
+    return problem.total(term) + _ridge(problem, weights)
+
+
+def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Array]:
+    """v ↦ H v. Each product reads the rows once, and none evaluates the loss again."""
+    rows, loss = problem.rows, problem.loss
+    if rows is None or loss is None:
+        return jax.linearize(problem.gradient, weights)[1]
+    _, bend = jax.linearize(lambda z: loss.slopes(z, rows.labels), rows.features.times(weights))
+
+    def product(vector: Array) -> Array:
+        total = rows.features.transposed_times(rows.weigh(bend(rows.features.times(vector))))
+        total = total if problem.axis is None else lax.psum(total, problem.axis)
+        return total + _ridge(problem, weights) * vector
+
+    return product
+
+
+def _ridge(problem: Problem, weights: Array) -> Array:
+    return problem.penalised(jnp.ones_like(weights)) * (0 if problem.l2 is None else problem.l2)
+
+
+def _curvatures(problem: Problem, rows: Rows, weights: Array) -> Array:
+    """Each row's second derivative, times its share. Under softmax that is a matrix."""
+    loss, scores = problem.loss, rows.features.times(weights)
+    assert loss is not None
+
+    def along(direction: Array) -> Array:
+        tangent = jnp.broadcast_to(direction, scores.shape)
+        return jax.jvp(lambda z: loss.slopes(z, rows.labels), (scores,), (tangent,))[1]
+
+    if weights.ndim == 1:
+        return rows.weigh(along(jnp.ones((), scores.dtype)))
+    return rows.weigh(jax.vmap(along, out_axes=2)(jnp.eye(weights.shape[1], dtype=scores.dtype)))
+
+
+def _gram(rows: Rows, factors: Array) -> Array:
+    """Σ factorᵢ xᵢ xᵢᵀ, with the classes of each feature side by side."""
+    features = rows.features
+    if isinstance(features, Sparse):
+        gram = _sparse_gram(features, factors)
+    else:
+        matrix = features.matrix
+        weighted = jnp.einsum("ni,n...->ni...", matrix, factors)
+        gram = jnp.tensordot(matrix, weighted, axes=(0, 0))
+    if factors.ndim == 1:
+        return gram
+    size = len(gram) * factors.shape[1]
+    return gram.transpose(0, 2, 1, 3).reshape(size, size)
+
+
+def _sparse_gram(features: Sparse, factors: Array) -> Array:
+    width = len(features.columns.span)
+    half = _half_gram((features.rows, features.columns), factors)
+    half = half.reshape(width, width, *factors.shape[1:])
+    on_diagonal = jnp.eye(width, dtype=bool).reshape(width, width, *[1] * (factors.ndim - 1))
+    gram = jnp.where(on_diagonal, half, half + half.swapaxes(0, 1))
+    if features.shift is None:
+        return gram
+    sums = jax.vmap(replace(features, shift=None).transposed_times, 1, 1)
+    stored = sums(factors.reshape(len(factors), -1)).reshape(width, *factors.shape[1:])
+    middle = stored - jnp.tensordot(features.shift, factors.sum(0), 0) / 2
+    cross = jnp.tensordot(features.shift, middle, 0)
+    return gram - cross - cross.swapaxes(0, 1)
+
+
+@runs_last
+def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
+    """Visits each pair of a row's non-zeros once."""
+    rows, width = matrix[0], len(matrix[1].span)
+    position, value = rows.position.ravel(), rows.value.ravel()
+
+    def at(array: Array, i: Any) -> Array:
+        return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
+
+    def add_row(row: Array, gram: Array) -> Array:
+        (start, stop), factor = at(rows.span, row), at(factors, row)
+
+        def add_line(one: Array, gram: Array) -> Array:
+            line, scaled = at(position, one) * width, at(value, one) * factor
+
+            def add(other: Array, gram: Array) -> Array:
+                cell = line + at(position, other)
+                total = at(gram, cell) + scaled * at(value, other)
+                return lax.dynamic_update_index_in_dim(
+                    gram, total, cell, 0, allow_negative_indices=False
+                )
+
+            return lax.fori_loop(start, one + 1, add, gram)
+
+        return lax.fori_loop(start, stop, add_line, gram)
+
+    zeros = jnp.zeros((width * width, *factors.shape[1:]), factors.dtype)
+    # Bounds that the compiler knew would leave the kernel with unused parameters.
+    first = rows.line[0]
+    return kernel_loop(first, rows.line[-1] + 1, add_row, zeros)
