@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from gdlab.errors import GradientMismatch, InputError
 
-CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+CHECK_FAILED, BAD_INPUT = 1, 2
 
 app = typer.Typer(
     add_completion=False,
@@ -84,33 +84,61 @@ def run(
     ] = None,
 ) -> None:
     """Run an experiment, print a summary and write results."""
-    from gdlab.experiment.study import load_study
+    from gdlab.experiment.interruption import prompt_exit
 
     cluster = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
     cluster = {name: value for name, value in cluster.items() if value is not None}
     if cluster and not distributed:
         raise InputError("--coordinator, --processes and --process-id need --distributed.")
-    study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
+    with prompt_exit("gdlab: interrupted. The same command carries on from what is saved."):
+        from gdlab.experiment.study import load_study
 
-    from gdlab.experiment import runner
+        study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
 
-    if dry_run:
-        print(runner.dry_run(study, ()))
-        return
-    out = out or Path("results", study.name)
-    try:
+        from gdlab.experiment import runner
+
+        if dry_run:
+            print(runner.dry_run(study, ()))
+            return
+        out = out or Path("results", study.name)
         results = runner.run(
             study, out=out, report=not no_report, distributed=cluster if distributed else None
         )
-    except KeyboardInterrupt:
-        _fail(f"interrupted. The same command carries on from what is saved in {out}.", INTERRUPTED)
-    if distributed:
-        import jax
+        if distributed:
+            import jax
 
-        if jax.process_index() > 0:
-            return
-    print(results.summary())
-    print(f"\nResults: {out}" + ("" if no_report else f"\nReport:  {out / 'report.html'}"))
+            if jax.process_index() > 0:
+                return
+        print(results.summary())
+        print(f"\nResults: {out}" + ("" if no_report else f"\nReport:  {out / 'report.html'}"))
+
+
+@app.command()
+def check(
+    arguments: Annotated[
+        list[str] | None,
+        Argument(metavar="[CONFIG] [KEY=VALUE]...", help="Default: a bundled data set."),
+    ] = None,
+    gradient: Annotated[
+        list[str] | None,
+        Option(metavar="FILE.py:FUNC ...", help="Check these f(w, X, y). This runs the files."),
+    ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Require labels 0/1 and the config's reduction.")
+    ] = False,
+    timeout: Annotated[
+        float, Option(min=0.001, metavar="SECONDS", help="The time limit for each file.")
+    ] = 30,
+    csv: Annotated[bool, Option("--csv", help="Print the table as CSV.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Save a JSON record and the Taylor plot.")
+    ] = None,
+) -> None:
+    """Verify gdlab's gradients on a config's problem, or your own."""
+    from gdlab.experiment.check_command import run_check
+
+    if not run_check(arguments or [], gradient or [], strict, timeout, csv, out):
+        raise typer.Exit(CHECK_FAILED)
 
 
 @app.command()
@@ -145,9 +173,14 @@ def predict(
     ] = 0.5,
 ) -> None:
     """Print a prediction for each row of a file, as CSV."""
-    import gdlab.prediction
+    from gdlab import store
+    from gdlab.prediction import Model, write_csv
+    from gdlab.report.labels import plain
 
-    gdlab.prediction.predict(folder, file, run_id, threshold).to_csv(sys.stdout, index=False)
+    model = Model.of(store.read(folder), run_id)
+    predictions, notes = model.predict(file, threshold)
+    print(*map(plain, [f"Predicting with {model.title()}.", *notes]), sep="\n", file=sys.stderr)
+    write_csv(predictions, sys.stdout.buffer)
 
 
 @app.command()

@@ -55,7 +55,9 @@ def _csv(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def sections_text(sections: Sequence[Section]) -> str:
     lines = []
     for section in sections:
-        points = f"{count(len(section.points), 'point')}: {', '.join(dict.fromkeys(section.points))}"
+        points = (
+            f"{count(len(section.points), 'point')}: {', '.join(dict.fromkeys(section.points))}"
+        )
         lines += [plain(section.title), points, ""]
         lines += [*_aligned([CHECK_COLUMNS, *map(_check_row, section.checks)]), ""]
         for check in section.checks:
@@ -84,7 +86,9 @@ def marks_csv(marks: Sequence[Marked]) -> str:
 def save_marks(folder: Path, config: Any, asked: str, marks: Sequence[Marked]) -> list[Path]:
     ok, gradients = all(each.verdict.ok for each in marks), [asdict(each) for each in marks]
     record = {"ok": ok, "config": config, "problem": asked, "gradients": gradients}
-    return _save(folder, {"gradients.json": _json(record), "gradients.csv": marks_csv(marks).encode()})
+    return _save(
+        folder, {"gradients.json": _json(record), "gradients.csv": marks_csv(marks).encode()}
+    )
 
 
 def save_sections(folder: Path, config: Any, sections: Sequence[Section]) -> list[Path]:

@@ -53,5 +53,11 @@ def plain(text: Any, width: int | None = None) -> str:
 
 
 def as_cell(text: Any) -> str:
-    """A spreadsheet runs a cell that starts like a formula; an apostrophe makes it text."""
-    return re.sub(r"^(?=\s*[=+\-@])", "'", plain(text))
+    """A spreadsheet runs a cell that starts like a formula; an apostrophe makes it text.
+
+    A signed number or a lone sign is no formula, and stays as it is.
+    """
+    shown = plain(text)
+    if re.fullmatch(r"[-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?", shown):
+        return shown
+    return re.sub(r"^(?=\s*[=+\-@])", "'", shown)

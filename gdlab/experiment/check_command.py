@@ -1,0 +1,75 @@
+"""`gdlab check`: sorts out its arguments, runs the checks, and prints and saves their results."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gdlab.errors import InputError
+from gdlab.experiment.study import load_study
+
+BUNDLED = {"data": {"name": "breast_cancer", "standardize": True}, "methods": [{"use": "gd"}]}
+
+
+def run_check(
+    arguments: Sequence[str],
+    gradients: Sequence[str],
+    strict: bool,
+    seconds: float,
+    as_csv: bool,
+    out: Path | None,
+) -> bool:
+    """Whether every check passed."""
+    configs, overrides, gradients = _sorted(arguments, gradients)
+    if len(configs) > 1:
+        raise InputError(f"expected one config, not {', '.join(configs)}.")
+    if strict and not gradients:
+        raise InputError("--strict needs --gradient.")
+    # People's plain gradients have no penalty, and gdlab's should be seen with one.
+    study = load_study(
+        configs[0] if configs else BUNDLED | {"model": {"l2": 0 if gradients else 0.01}}, overrides
+    )
+
+    from gdlab.report import checks
+
+    if gradients:
+        from gdlab.experiment.marking import mark
+
+        asked, marks = mark(study, gradients, strict, seconds)
+        if len(marks) == 1:
+            sys.stderr.writelines(checks.plain(x) + "\n" for x in marks[0].traceback.splitlines())
+        ok = all(each.verdict.ok for each in marks)
+        _print(checks.marks_csv(marks) if as_csv else checks.marks_text(asked, marks))
+        saved = checks.save_marks(out, study.config, asked, marks) if out else []
+    else:
+        from gdlab.experiment.checking import check_study
+
+        sections = check_study(study)
+        ok = all(section.ok for section in sections)
+        _print(checks.sections_csv(sections) if as_csv else checks.sections_text(sections))
+        saved = checks.save_sections(out, study.config, sections) if out else []
+    if saved:
+        print(f"Saved {', '.join(map(str, saved))}", file=sys.stderr)
+    return ok
+
+
+def _sorted(arguments: Sequence[str], given: Sequence[str]) -> tuple[list[str], ...]:
+    """Configs, overrides and gradients. All but the first after --gradient arrive as arguments."""
+    configs, overrides, gradients = [], [], list(given)
+    for argument in arguments:
+        is_override = re.match(r"[\w.]+=", argument) and not Path(argument.split(":")[0]).is_file()
+        if is_override:
+            overrides.append(argument)
+        elif re.search(r"\.py$|:[\w.]+$", argument) and not argument.endswith((".yaml", ".yml")):
+            if not given:
+                raise InputError(f"to check {argument}, write --gradient FILE.py:FUNC.")
+            gradients.append(argument)
+        else:
+            configs.append(argument)
+    return configs, overrides, gradients
+
+
+def _print(text: str) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())  # it has σ in it, whatever the locale
+    sys.stdout.flush()

@@ -1,0 +1,16 @@
+"""Assertions for your own tests."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gdlab.verify.gradient import check_gradient
+
+
+def assert_gradient(
+    f: Callable[[Any], Any], grad: Callable[[Any], Any] | None = None, x: Any = None
+) -> None:
+    """`gdlab.check_gradient`, raising an AssertionError with its diagnosis if the check fails."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    report = check_gradient(f, grad, x)
+    if not report.ok:
+        raise AssertionError(report.diagnosis)

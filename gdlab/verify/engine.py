@@ -1,0 +1,189 @@
+"""Reads the gradient that the engine hands to a method, by training tiles that stand still.
+
+A probed tile keeps its shape, layout, batch size, penalties and devices. Only its method and its
+starting weights are replaced.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdlab.engine import tiles
+from gdlab.engine.devices import fetch
+from gdlab.engine.resident import Resident
+from gdlab.engine.sampling import Sampler, steps_per_epoch
+from gdlab.engine.training import Tile, Training
+from gdlab.methods.base import Method, Step, Turn
+from gdlab.methods.lazy import lazy_sgd
+from gdlab.model.problem import Problem
+from gdlab.verify.data_problem import DataProblem
+from gdlab.verify.diagnosis import diagnosed
+from gdlab.verify.objective_problem import ObjectiveProblem
+from gdlab.verify.probes import Check, Point, Probe
+
+Subject = DataProblem | ObjectiveProblem
+LEAST_STEPS_TRAINED, EPOCHS_TRAINED = 16, 2
+LAZY_STEPS = 4
+
+
+def _standing_still(numbers: Array) -> Method:
+    """Its state adds up the gradients that it is given, in float64 whatever their own dtype."""
+
+    def init(weights: Array, problem: Problem) -> Array:
+        return jnp.zeros(weights.shape, jnp.float64)
+
+    def step(total: Array, turn: Turn) -> Step:
+        return Step(turn.weights, total + turn.gradient)
+
+    return Method(init, step, random=False, splits_rows=True)
+
+
+def _lazy(numbers: Array) -> Method:
+    return lazy_sgd(numbers[0])
+
+
+def _trained(tile: Tile, data: Resident) -> Training:
+    training = Training(replace(tile, timed=False), data)
+    training.pace = training.total + 1
+    while not training.done:
+        training.advance()
+    return training
+
+
+def trained_points(tile: Tile, data: Resident) -> list[Point]:
+    """Weights from the first steps of the best run in the tile's first stream."""
+    steps = max(EPOCHS_TRAINED * tile.epoch, LEAST_STEPS_TRAINED)
+    records = np.array([0, 1, steps // 4, steps])
+    curves = _trained(replace(tile, records=records, keeps_iterates=True), data).curves
+    runs = np.arange(tile.weights.shape[1])
+    last = curves.measures[runs, curves.length[runs] - 1, 0]
+    run = int(np.where(np.isfinite(last), last, np.inf).argmin())
+    return [
+        Point(f"step {curves.step[run, row]} of training", "ordinary", weights.astype(np.float64))
+        for row, weights in enumerate(curves.iterates[run, : curves.length[run]])
+        if row and np.isfinite(weights).all()
+    ]
+
+
+def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
+    """The tile that this many copies of a tile's first run would get with another batch size."""
+    group = replace(tile.group, build=_standing_still, numbers=1, batch_size=batch_size)
+    grid = tiles.choose_grid(group, [runs], False, tile.devices)
+    settings, weights = jax.tree.map(
+        lambda x: np.broadcast_to(x[0, 0], (grid.streams, grid.runs, *x.shape[2:])),
+        (tile.settings, tile.weights),
+    )
+    samplers = [Sampler(n, batch_size, "reshuffle", 0)] * grid.streams if batch_size else None
+    epoch = steps_per_epoch(n, batch_size)
+    return Tile(
+        group, grid.placement, tile.devices, settings, weights, samplers, epoch, tile.records
+    )
+
+
+def _rounds(
+    tile: Tile, build: Callable[[Array], Method], points: Sequence[Point], streams: Sequence[int]
+) -> Iterator[tuple[Tile, dict[tuple[int, int], Point]]]:
+    """Tiles that between them start from every point, and the point of each run to look at."""
+    group = replace(tile.group, build=build, numbers=1)
+    settings = tile.settings._replace(
+        numbers=np.zeros((*tile.weights.shape[:2], 1), group.form.dtype),
+        l1=None if tile.settings.l1 is None else 0 * tile.settings.l1,
+        tolerance={name: np.full_like(x, -np.inf) for name, x in tile.settings.tolerance.items()},
+    )
+    samplers = tile.samplers and [
+        Sampler(each.n, each.batch_size, "reshuffle", each.seed) for each in tile.samplers
+    ]
+    places = [(stream, run) for stream in streams for run in range(tile.weights.shape[1])]
+    for first in range(0, len(points), len(places)):
+        chosen = {place: points[(first + i) % len(points)] for i, place in enumerate(places)}
+        weights = np.zeros_like(tile.weights, order="C")
+        for place, point in chosen.items():
+            weights[place] = point.weights
+        changes = {"group": group, "settings": settings, "weights": weights, "samplers": samplers}
+        yield replace(tile, **changes), chosen  # type: ignore[arg-type]
+
+
+def _l2(tile: Tile, place: tuple[int, int]) -> float:
+    return 0.0 if tile.settings.l2 is None else float(tile.settings.l2[place])
+
+
+def _shape(tile: Tile) -> str:
+    runs = tile.weights.shape[0] * tile.weights.shape[1]
+    split = ", rows split" * tile.placement.splits_rows
+    return f"{runs} run{'s' * (runs > 1)}{split}"
+
+
+def check_tile(
+    tile: Tile, data: Resident, subjects: Mapping[int, Subject], points: Sequence[Point]
+) -> list[Check]:
+    """The mean gradient of an epoch, and what is recorded, in the streams that have a subject."""
+    gradients: list[tuple[Probe, np.ndarray, float]] = []
+    values: list[tuple[Probe, np.ndarray]] = []
+    for probed, chosen in _rounds(tile, _standing_still, points, list(subjects)):
+        probed = replace(probed, records=np.array([0, tile.epoch]), keeps_iterates=False)
+        training = _trained(probed, data)
+        means = fetch(training.live.state) / tile.epoch
+        measures = training.curves.measures[:, 0].reshape(*training.grid, -1)
+        for place, point in chosen.items():
+            subject, l2 = subjects[place[0]], _l2(tile, place)
+            gradients.append((probe := subject.gradient(point, l2), means[place], l2))
+            values.append((_with_norm(subject.value(point, l2), probe), measures[place][[0, 2]]))
+    subject, size = next(iter(subjects.values())), tile.group.batch_size
+    name = f"epoch of batches of {size}" if size else "full batch"
+    # A diagnosis fits one penalty, so it looks at the runs that have that of the worst.
+    l2 = max(gradients, key=lambda each: each[0].excess(each[1]).max())[2]
+    probes, found = zip(*(each[:2] for each in gradients if each[2] == l2), strict=True)
+    name = f"engine: {name}, {_shape(tile)}"
+    recorded: Any = zip(*values, strict=True)
+    return [
+        diagnosed(name, subject.against, probes, found, subject.clues(l2)),
+        Check.comparing("engine: recorded objective, grad_norm", "the same", *recorded),
+    ]
+
+
+def _with_norm(value: Probe, gradient: Probe) -> Probe:
+    pairs = zip(
+        (value.expected, value.size, value.tolerance),
+        (gradient.expected, gradient.size, 2 * gradient.tolerance),
+        strict=True,
+    )
+    return Probe(value.point, *(np.r_[first, np.linalg.norm(second)] for first, second in pairs))
+
+
+def check_lazy(tile: Tile, data: Resident, subject: DataProblem, points: Sequence[Point]) -> Check:
+    """Each move of the lazy sparse update, as a gradient at the weights that it started from."""
+    reference, probes, found = subject.reference, [], []
+    streams, runs = tile.weights.shape[:2]
+    l2 = np.zeros((streams, runs)) if tile.settings.l2 is None else tile.settings.l2
+    rates = [1 / (reference.design.largest_row + 2 * l2)]
+    if l2.any() and subject.analytic:
+        # Shrinking the weights almost to 0 makes the update fold its scale into them.
+        rates.append(np.where(l2 > 0, (1 - 1e-5) / np.where(l2 > 0, l2, 1), rates[0]))
+    for probed, chosen in _rounds(tile, _lazy, points, range(streams)):
+        for rate in (each.astype(reference.dtype) for each in rates):
+            settings, steps = probed.settings._replace(numbers=rate[..., None]), LAZY_STEPS
+            probed = replace(probed, settings=settings, records=np.arange(steps + 1))
+            curves = _trained(replace(probed, keeps_iterates=True), data).curves
+            for place, point in list(chosen.items())[:: max(len(chosen) // len(points) - 1, 1)]:
+                assert probed.samplers is not None
+                sampler, run = probed.samplers[place[0]], place[0] * runs + place[1]
+                path = curves.iterates[run, : curves.length[run]].astype(np.float64)
+                for rows, before, after in zip(
+                    sampler.batches(0, steps), path, path[1:], strict=False
+                ):
+                    batch = reference.on_rows(rows[rows < sampler.n], sampler.scale)
+                    if batch.largest_score(before) > subject.reach and not subject.analytic:
+                        break
+                    probe = batch.gradient(replace(point, weights=before))
+                    probe = batch.with_l2(probe, _l2(tile, place))
+                    size = probe.size + np.abs(before) / rate[place]
+                    tolerance = probe.tolerance + 16 * reference.epsilon * size
+                    probes.append(replace(probe, size=size, tolerance=tolerance))
+                    found.append((before - after) / rate[place])
+    name = f"engine: lazy update, batches of {tile.group.batch_size}, {_shape(tile)}"
+    return Check.comparing(name, subject.against, probes, found)
