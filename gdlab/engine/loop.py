@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gdlab.engine.mapping import Mapping
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
 from gdlab.model.kernels import kernel_loop
@@ -88,7 +89,8 @@ def first_states(program: Program, problem: Problem, settings: Settings, weights
         # A weakly typed leaf would make the second call of the loop compile again.
         return jax.tree.map(lambda x: jnp.array(x, jnp.asarray(x).dtype), state)
 
-    return _each_run(init, program, weights.shape[:2])(problem, None, settings, weights)
+    grid = Mapping(weights.shape[:2], program.stacked)
+    return grid.restore(grid.each_run(init)(*grid.enter(problem, None, settings, weights)))
 
 
 def advance(
@@ -101,8 +103,9 @@ def advance(
     watch: Watch,
 ) -> tuple[Live, Watch, Seen]:
     """Returns the runs after the clock's steps, and what was seen at each recorded step."""
-    grid = live.weights.shape[:2]
+    grid = Mapping(live.weights.shape[:2], program.stacked)
     solves = program.build(settings.numbers[0, 0]).solved is not None
+    problem, batches, settings, live, watch = grid.enter(problem, batches, settings, live, watch)
     checks_epochs = solves or bool(settings.tolerance)
     # Reading a sparse row's weights for all runs at once wants those weights side by side.
     last = problem.rows is not None and isinstance(problem.rows.features, Sparse)
@@ -118,9 +121,9 @@ def advance(
                 program, run, run.apply(problem), live, watch, t, at_record, at_epoch, full
             )
 
-        seen, watch, known = _each_run(look, program, grid)(problem, None, settings, live, watch)
+        seen, watch, known = grid.each_run(look)(problem, None, settings, live, watch)
         records = jax.tree.map(
-            lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, slot, 2), records, seen
+            lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, slot, grid.rank), records, seen
         )
         slot += at_record
         until = jnp.minimum(clock.records[slot], clock.stop)
@@ -133,18 +136,19 @@ def advance(
                 turn = _turn(run, run.apply(problem), batches, live, t, t - clock.start, known)
                 return take_step(program.build(run.numbers), turn, live)
 
-            return _each_run(one, program, grid, last)(problem, batches, settings, known, live)
+            return grid.each_run(one, last)(problem, batches, settings, known, live)
 
         stop = jnp.where(running, jnp.minimum(until, clock.total), t)
-        live = _move_runs(live, 1, -1) if last else live
-        live = (kernel_loop if program.small_steps else lax.fori_loop)(t, stop, step, live)
-        live = _move_runs(live, -1, 1) if last else live
+        steps = kernel_loop if program.small_steps else lax.fori_loop
+        live = grid.runs_first(steps(t, stop, step, grid.runs_last(live, last)), last)
         return jnp.where(running, until, clock.stop), slot, live, watch, records
 
-    slots = len(clock.records)
-    blank = jax.tree.map(lambda x: jnp.zeros((*grid, slots, *x.shape[2:]), x.dtype), watch.last)
-    first = clock.start, jnp.zeros((), int), live, watch, blank
-    return lax.while_loop(lambda loop: loop[0] < clock.stop, segment, first)[2:]
+    def blank(one: Array) -> Array:
+        shape = (*one.shape[: grid.rank], len(clock.records), *one.shape[grid.rank :])
+        return jnp.zeros(shape, one.dtype)
+
+    first = clock.start, jnp.zeros((), int), live, watch, jax.tree.map(blank, watch.last)
+    return grid.restore(lax.while_loop(lambda loop: loop[0] < clock.stop, segment, first)[2:])
 
 
 def take_step(method: Method, turn: Turn, live: Live) -> Live:
@@ -190,7 +194,8 @@ def _look(
     method = program.build(run.numbers)
     weights = method.output(live.weights, live.state, problem) if method.output else live.weights
     weights = weights if weights is live.weights else weights.astype(live.weights.dtype)
-    met, known = jnp.asarray(method.solved(live.state) if method.solved else False), None
+    met = solved = jnp.asarray(method.solved(live.state) if method.solved else False)
+    known = None
     if "move" in run.tolerance:
         met |= norm(weights - watch.last.weights) < run.tolerance["move"]
     if run.tolerance.keys() - {"move"}:
@@ -208,44 +213,8 @@ def _look(
     # Where one call ends and the next begins depends on the wall clock, so nothing stops there.
     overflowed = (at_record | at_epoch) & ~jnp.isfinite(weights).all()
     running = watch.stopped_at == RUNNING
-    stops = running & ((at_epoch & met) | overflowed)
+    stops = running & ((at_epoch & met) | (solved & (t == 0)) | overflowed)
     seen = Seen(weights, live.extra_passes)
     keep = stops | (running & (at_epoch | (t == 0)))
     last = jax.tree.map(lambda new, old: jnp.where(keep, new, old), seen, watch.last)
     return seen, Watch(jnp.where(stops, t, watch.stopped_at), last), known
-
-
-def _move_runs(tree: Any, source: int, destination: int) -> Any:
-    return jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), tree)
-
-
-def _each_run(
-    function: Callable[..., Any], program: Program, grid: tuple[int, ...], last: bool = False
-) -> Callable[..., Any]:
-    """Maps function(problem, what a stream shares, *what a run has) over the grid.
-
-    With `last`, the final argument and the result have their runs on the last axis.
-    """
-
-    def mapped(problem: Problem, shared: Any, *own: Any) -> Any:
-        axis = -1 if last else 0
-        over_runs = vmap(function, grid[1], (None, None, *[0] * (len(own) - 1), axis), axis)
-        data = 0 if program.stacked else None
-        return vmap(over_runs, grid[0], (data, 0, *[0] * len(own)), 0)(problem, shared, *own)
-
-    return mapped
-
-
-def vmap(function: Callable[..., Any], size: int, axes: tuple, out_axis: int) -> Callable[..., Any]:
-    """`jax.vmap`, except that an axis of one is dropped, which keeps branches real branches."""
-    if size > 1:
-        return jax.vmap(function, axes, out_axis)
-
-    def single(*arguments: Any) -> Any:
-        squeezed = (
-            x if axis is None else jax.tree.map(lambda leaf, a=axis: leaf.squeeze(a), x)
-            for x, axis in zip(arguments, axes, strict=True)
-        )
-        return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, out_axis), function(*squeezed))
-
-    return single

@@ -219,6 +219,7 @@ def _checked(group: Group, resolved: Resolved) -> Group:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{method.use} cannot use these settings: {reason}", method.key) from None
     if group.has_l1 and not traits.method.takes_l1:
-        message = f"{method.use} cannot take an l1 penalty, which needs proximal steps. Use gd."
+        advice = "Use newton, gd, sgd, svrg or saga."
+        message = f"{method.use} cannot take an l1 penalty, which needs proximal steps. {advice}"
         raise InputError(message, f"{method.key}.use")
     return group

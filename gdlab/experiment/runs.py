@@ -53,7 +53,8 @@ class Resolved:
 
     def start(self, seed: int) -> np.ndarray:
         """The first weights, as trained."""
-        init = self.setting.model.init
+        builtin = _builtin(self.setting.method)
+        init = (builtin and builtin.start) or self.setting.model.init
         if init == "zeros":
             return np.zeros(self.weights_shape)
         if init == "normal":
@@ -178,7 +179,8 @@ def _steps(setting: Setting, constants: Constants, epoch: int) -> int:
 def _arguments(method: MethodSpec, builtin: Builtin | None) -> dict[str, Value]:
     rate = method.learning_rate
     if rate is None and builtin and builtin.learning_rate:
-        rate = _default_rate(builtin.learning_rate, f"{method.key}.learning_rate")
+        text = builtin.default_rate(method.arguments)
+        rate = _default_rate(text, f"{method.key}.learning_rate")
     return ({} if rate is None else {"learning_rate": rate}) | dict(method.arguments)
 
 

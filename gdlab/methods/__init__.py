@@ -1,10 +1,11 @@
 """The built-in methods, by the name that a config uses."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+from gdlab.methods import classical, gradient, variance_reduced
 from gdlab.methods.base import Method
-from gdlab.methods.gradient import gd, normalized_gd
+from gdlab.methods.lbfgs import lbfgs
 from gdlab.methods.newton import newton
 
 
@@ -13,11 +14,34 @@ class Builtin(NamedTuple):
     # Theory's step size, as a formula. None for a method that takes no learning rate.
     learning_rate: str | None = None
     batch_size: int | None = None
+    # The `model.init` that it starts from, whatever the study's is.
+    start: str | None = None
+
+    def default_rate(self, settings: Mapping[str, Any]) -> str:
+        """`learning_rate`, as these settings of `gd` and `sgd` change it."""
+        assert self.learning_rate is not None
+        if settings.get("line_search"):
+            return "1" if self.batch_size else "100"
+        momentum, nesterov = settings.get("momentum"), settings.get("nesterov")
+        if nesterov and not self.batch_size:
+            return self.learning_rate
+        if nesterov and momentum is None:
+            momentum = "t/(t + 3)"
+        # Momentum β lengthens the steps by 1/(1 - β) in the long run.
+        return f"(1 - ({momentum}))*{self.learning_rate}" if momentum else self.learning_rate
 
 
 METHODS = {
-    "gd": Builtin(gd, "1/Lb"),
-    "sgd": Builtin(gd, "0.5/Lb", batch_size=1),
-    "normalized_gd": Builtin(normalized_gd, "1/sqrt(1 + t)"),
+    "gd": Builtin(gradient.gd, "1/Lb"),
+    "sgd": Builtin(gradient.gd, "0.5/Lb", batch_size=1),
+    "normalized_gd": Builtin(gradient.normalized_gd, "1/sqrt(1 + t)"),
+    "polyak": Builtin(gradient.polyak),
+    "silver": Builtin(gradient.silver, "1/L"),
+    "svrg": Builtin(variance_reduced.svrg, "1/(6*Lb)", batch_size=1),
+    "saga": Builtin(variance_reduced.saga, "1/(3*Lb)", batch_size=1),
     "newton": Builtin(newton),
+    "lbfgs": Builtin(lbfgs),
+    "pla": Builtin(classical.pla, "1"),
+    "pocket": Builtin(classical.pocket, "1"),
+    "least_squares": Builtin(classical.least_squares, start="least_squares"),
 }

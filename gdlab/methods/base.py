@@ -81,7 +81,7 @@ class Method:
     step: Callable[[Any, Turn], Step]
     # output(weights, state, problem): the weights to report, where they are not those it trains.
     output: Callable[[Array, Any, Problem], Array] | None = None
-    # solved(state): whether to stop as converged. Asked after every epoch.
+    # solved(state): whether to stop as converged. Asked at the start and after every epoch.
     solved: Callable[[Any], Array] | None = None
     # Whether it applies `problem.prox`; if not, a study with an l1 penalty is refused.
     takes_l1: bool = False

@@ -1,11 +1,14 @@
 """Minimising Newton's model of the objective, g·s + s·Hs/2, with or without an l1 penalty."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+
+from gdlab.methods.search import Point, choose, slope_along
+from gdlab.model.problem import Problem
 
 Product = Callable[[Array], Array]
 MOST_PRODUCTS = 250
@@ -21,9 +24,9 @@ def scales(diagonal: Array) -> Array:
     return jnp.where(size > jnp.finfo(size.dtype).tiny ** 0.5, size, 1)
 
 
-def solve_directly(matrix: Array, gradient: Array, noise: Array) -> Array:
+def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -> Array:
     """-H⁻¹g by Cholesky's method, with the diagonal raised until H is positive definite."""
-    units = lax.rsqrt(scales(jnp.diagonal(matrix).reshape(gradient.shape))).ravel()
+    units = lax.rsqrt(scale).ravel()
     scaled, right = units[:, None] * matrix * units, -units * gradient.ravel()
     least = jnp.asarray(jnp.finfo(matrix.dtype).eps ** 0.8, matrix.dtype)
 
@@ -70,3 +73,42 @@ def solve_iteratively(
         (jnp.zeros((), int), first, jnp.zeros_like(gradient), -gradient, -gradient / scale),
     )
     return step, count
+
+
+class _Iterate(NamedTuple):
+    step: Array
+    bent: Array  # H step
+
+
+def solve_proximally(
+    problem: Problem, start: Point, product: Product, scale: Array, accuracy: Array, most: int
+) -> tuple[Array, Array]:
+    """The same with the l1 penalty added, by accelerated proximal steps with restarts."""
+    weights, _, gradient = start
+
+    def proximal(origin: _Iterate, bound: Array) -> Array:
+        rate = 1 / (bound * scale)
+        return problem.prox(weights + origin.step - rate * (gradient + origin.bent), rate) - weights
+
+    def iterate(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        _, count, age, bound, least, now, before = loop
+        pull = (age / (age + 3)).astype(weights.dtype)
+        ahead = _Iterate(*(a + pull * (a - b) for a, b in zip(now, before, strict=True)))
+        step = proximal(ahead, bound)
+        new, move = _Iterate(step, product(step)), step - ahead.step
+        length = jnp.vdot(move, scale * move)
+        too_long = jnp.vdot(move, new.bent - ahead.bent) > bound * length
+        slope, curvature = slope_along(problem, start, step), jnp.vdot(step, new.bent)
+        better = (slope + curvature / 2 < least) & (slope < 0)
+        finished = (bound**2 * length <= enough) | (curvature < 0)
+        done = ~too_long & jnp.where(better, finished, age == 0)
+        moved = age + 1, bound, slope + curvature / 2, new, now
+        stayed = jnp.where(too_long, age, 0), bound * (1 + too_long), least, now, before
+        return done, count + 1, *choose(better & ~too_long, moved, stayed)
+
+    zero, one = jnp.zeros((), int), jnp.ones((), weights.dtype)
+    origin = _Iterate(jnp.zeros_like(weights), jnp.zeros_like(weights))
+    enough = accuracy**2 * jnp.sum(scale * proximal(origin, one) ** 2)
+    first = jnp.equal(problem.l1, 0), zero, zero, one, 0 * one, origin, origin  # type: ignore[arg-type]
+    _, count, *_, found, _ = lax.while_loop(lambda x: ~x[0] & (x[1] < most), iterate, first)
+    return found.step, count

@@ -1,4 +1,4 @@
-"""What Newton's method and L-BFGS share: a search along a direction, and knowing when to stop."""
+"""Line searches, and knowing when rounding leaves nothing to search for."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.errors import InputError
 from gdlab.methods.base import Turn
 from gdlab.model.problem import Problem
 
@@ -30,17 +29,6 @@ def choose(condition: Array, this: Any, that: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, that)
 
 
-def require_all_rows(turn: Turn, what: str) -> None:
-    if turn.rows is not None:
-        raise InputError(f"{what} needs all rows at every step. Remove this key.", "batch_size")
-
-
-def require_smooth(problem: Problem, what: str) -> None:
-    if problem.loss is not None and not problem.loss.smooth:
-        advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."
-        raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
-
-
 def rounding(problem: Problem, value: Array) -> Array:
     """The least change of the objective that means anything. A mean loss is measured against 1."""
     floor = 0 if problem.rows is None else problem.total(lambda rows: rows.shares.sum())
@@ -56,7 +44,7 @@ def slope_along(problem: Problem, start: Point, direction: Array) -> Array:
     return slope + problem.l1 * problem.penalised(growth).sum()
 
 
-def search(problem: Problem, start: Point, direction: Array, noise: Array) -> tuple[Point, Array]:
+def wolfe(problem: Problem, start: Point, direction: Array, noise: Array) -> tuple[Point, Array]:
     """A point that meets the weak Wolfe conditions, trying a whole step first, and the trials made.
 
     Where none does, it is the furthest point that decreased the objective, or else the start.
@@ -77,7 +65,7 @@ def search(problem: Problem, start: Point, direction: Array, noise: Array) -> tu
         flat = flattening >= (SUFFICIENT_FLATTENING - 1) * slope
         if problem.l1 is not None:  # beyond a whole step, the zeros would be lost
             flat |= (length == 1) & (problem.l1 > 0)
-        done = (lower & flat) | ~(-slope * jnp.maximum(length, 1) > noise)
+        done = jnp.where(lower, flat, ~(-slope > noise)) | ~(slope < 0)
         short, long = jnp.where(lower, length, short), jnp.where(lower, long, length)
         # Ever bolder, since a flat stretch can put the scale off by hundreds of digits.
         factor = jnp.exp2(1.0 + trials // 2).astype(length.dtype)
@@ -89,6 +77,26 @@ def search(problem: Problem, start: Point, direction: Array, noise: Array) -> tu
     first = jnp.array(False), jnp.zeros((), int), one, zero, infinity, start
     _, trials, *_, best = lax.while_loop(lambda x: ~x[0] & (x[1] < MOST_TRIALS), trial, first)
     return best, trials
+
+
+def backtrack(turn: Turn, rate: Array) -> tuple[Array, Array, Array, Array]:
+    """Halves the rate until a proximal step d has f(w + d) ≤ f(w) + g·d + ‖d‖²/(2 rate).
+
+    Without l1 that is Armijo's rule with a constant of 1/2. Returns the new weights, the rate, the
+    trials made, and whether the decrease stood clear of rounding.
+    """
+    batch, noise = turn.batch, 4 * rounding(turn.batch, turn.value)
+
+    def trial(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        rate, trials = loop[2] / 2, loop[3] + 1
+        weights = batch.prox(turn.weights - rate * turn.gradient, rate)
+        move = weights - turn.weights
+        room = jnp.vdot(move, move) / (2 * rate)
+        fits = batch.value(weights) - turn.value <= jnp.vdot(turn.gradient, move) + room + noise
+        return fits | ~(rate > 0), weights, rate, trials, room > 16 * noise
+
+    first = jnp.array(False), turn.weights, 2 * rate, jnp.zeros((), int), jnp.array(False)
+    return lax.while_loop(lambda x: ~x[0] & (x[3] < MOST_TRIALS), trial, first)[1:]
 
 
 def count_idle(idle: Array, promised: Array, noise: Array) -> Array:

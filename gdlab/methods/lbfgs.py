@@ -1,0 +1,85 @@
+"""Limited-memory BFGS (Liu and Nocedal, 1989)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gdlab.errors import InputError
+from gdlab.methods import needs, search
+from gdlab.methods.base import Method, Step, Turn
+from gdlab.model.problem import Problem, norm
+
+LONGEST_MEMORY = 1000
+# Its model is rough, so one step that promises nothing does not show that it has arrived.
+PATIENCE = 20
+
+
+class Memory(NamedTuple):
+    """The latest steps, in a ring. An empty place has a reciprocal of 0."""
+
+    moves: Array
+    changes: Array  # of the gradient
+    reciprocals: Array  # 1 / (move · change)
+    scale: Array  # of the identity that stands for the rest of the inverse Hessian
+
+
+class State(NamedTuple):
+    point: search.Point
+    idle: Array
+    memory: Memory
+
+
+def lbfgs(memory: int = 10) -> Method:
+    """w ← w - η B g, where B estimates the inverse Hessian from the last `memory` steps."""
+    if type(memory) is not int or not 1 <= memory <= LONGEST_MEMORY:
+        raise InputError(f"expected a whole number from 1 to {LONGEST_MEMORY}.", "memory")
+
+    def init(weights: Array, problem: Problem) -> State:
+        needs.smooth_loss(problem, "lbfgs")
+        point, blank = search.evaluate(problem, weights), jnp.zeros_like(weights, shape=memory)
+        pairs = jnp.zeros_like(weights, shape=(memory, *weights.shape))
+        length = norm(point.gradient)
+        scale = 1 / jnp.where(length > 0, length, 1)
+        return State(point, jnp.zeros((), int), Memory(pairs, pairs, blank, scale))
+
+    def step(state: State, turn: Turn) -> Step:
+        needs.all_rows(turn, "lbfgs")
+        start, kept, place = state.point, state.memory, turn.t % memory
+        noise = search.rounding(turn.problem, start.value)
+        direction = _inverse_times(kept, place, -start.gradient)
+        point, trials = search.wolfe(turn.problem, start, direction, noise)
+        move, change = point.weights - start.weights, point.gradient - start.gradient
+        curvature = jnp.vdot(move, change)
+        scale = curvature / jnp.vdot(change, change)
+        usable = (curvature > 0) & jnp.isfinite(scale + 1 / curvature)
+        kept = Memory(
+            kept.moves.at[place].set(move),
+            kept.changes.at[place].set(change),
+            kept.reciprocals.at[place].set(jnp.where(usable, 1 / curvature, 0)),
+            jnp.where(usable, scale, kept.scale),
+        )
+        promised = jnp.maximum(*(-jnp.vdot(start.gradient, each) for each in (direction, move)))
+        idle = search.count_idle(state.idle, promised, noise)
+        return Step(point.weights, State(point, idle, kept), trials - (turn.t > 0))
+
+    return Method(
+        init, step, solved=lambda state: state.idle >= PATIENCE, random=False, splits_rows=True
+    )
+
+
+def _inverse_times(memory: Memory, oldest: Array, vector: Array) -> Array:
+    """The two-loop recursion."""
+    moves, changes, reciprocals, scale = memory
+
+    def back(vector: Array, i: Array) -> tuple[Array, Array]:
+        part = reciprocals[i] * jnp.vdot(moves[i], vector)
+        return vector - part * changes[i], part
+
+    def forth(vector: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        i, part = pair
+        return vector + (part - reciprocals[i] * jnp.vdot(changes[i], vector)) * moves[i], None
+
+    order = (oldest + jnp.arange(len(moves))) % len(moves)
+    vector, parts = lax.scan(back, vector, order, reverse=True)
+    return lax.scan(forth, scale * vector, (order, parts))[0]

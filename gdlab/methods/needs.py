@@ -1,0 +1,21 @@
+"""What a method asks of a study. A step is traced before any run, so these refuse in time."""
+
+from gdlab.errors import InputError
+from gdlab.methods.base import Turn
+from gdlab.model.problem import Problem
+
+
+def all_rows(turn: Turn, what: str) -> None:
+    if turn.rows is not None:
+        raise InputError(f"{what} needs all rows at every step. Remove this key.", "batch_size")
+
+
+def data(problem: Problem, what: str) -> None:
+    if problem.rows is None:
+        raise InputError(f"{what} needs rows of data, and an objective has none.", "use")
+
+
+def smooth_loss(problem: Problem, what: str) -> None:
+    if problem.loss is not None and not problem.loss.smooth:
+        advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."
+        raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
