@@ -30,13 +30,14 @@ class Arrays:
     index_base: int | None = None  # set for LIBSVM text alone
     lines: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    first_row: int = 0  # in the file
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.given_names or numbered(self.X.shape[1], self.index_base or 0)
 
     def locate(self, row: int) -> str:
-        place = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        place = f"row {self.first_row + row}" if self.lines is None else f"line {self.lines[row]}"
         return f"{self.origin}, {place}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
-from gdlab.data import collection, splits, transforms
+from gdlab.data import collection, ranges, splits, transforms
 from gdlab.data.arrays import Arrays, as_vector
 from gdlab.data.bundled import BUNDLED
 from gdlab.data.encoding import Encoding
-from gdlab.data.labels import fit_labels
+from gdlab.data.labels import Coded, fit_labels
 from gdlab.data.rows import Rows, Split
 from gdlab.data.schema import extract, fit_arrays
 from gdlab.data.sources import open_file, unpack
@@ -27,6 +27,8 @@ from gdlab.errors import InputError
 
 if TYPE_CHECKING:
     from gdlab.data.table import Table
+
+DIGEST_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,12 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        arrays = [self._fold_of_row]
-        for rows in filter(None, (self._train, self._test)):
-            X = rows.X
-            arrays += [X] if isinstance(X, np.ndarray) else [X.data, X.indices, X.indptr]
-            arrays += [rows.y, rows.weights]
-        shapes = [None if array is None else array.shape for array in arrays]
-        about = [self.features, self.classes, self.spec.standardize, shapes]
-        state = xxhash.xxh3_128(json.dumps(about).encode())
-        for array in (array for array in arrays if array is not None):
-            dtype = np.float64 if array.dtype.kind == "f" else np.int64
-            for block in transforms.row_blocks(array):
-                state.update(np.ascontiguousarray(array[block], dtype).data)
-        return state.hexdigest()
+        test = self._test and _hashed_rows(self._test)
+        about = [self.features, self.classes, self.spec.standardize, _hashed(self._fold_of_row)]
+        return xxhash.xxh3_128_hexdigest(json.dumps([about, self._hashed_train(), test]).encode())
+
+    def _hashed_train(self) -> list[Any]:
+        return _hashed_rows(self._train)
 
     def split(self, fold: int | None = None) -> Split:
         """All training rows with the `data.test` rows, or the other folds with this one."""
@@ -108,12 +103,39 @@ class Dataset:
         return means
 
 
-def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any = None) -> Dataset:
-    """Reads and checks the data. `arrays` stands in for a source; `seed` is for a generator."""
+def _hashed_rows(rows: Rows) -> list[Any]:
+    X = rows.X
+    stored = [X] if isinstance(X, np.ndarray) else [X.data, X.indices, X.indptr]
+    return [_hashed(array) for array in (*stored, rows.y, rows.weights)]
+
+
+def _hashed(array: np.ndarray | None) -> list[Any] | None:
+    """The shape, and a hash for each block of rows, so that hosts can each hash their own."""
+    if array is None:
+        return None
+    dtype, hashes = np.float64 if array.dtype.kind == "f" else np.int64, []
+    for start in range(0, len(array), DIGEST_ROWS):
+        rows, state = array[start : start + DIGEST_ROWS], xxhash.xxh3_128()
+        for block in transforms.row_blocks(rows):
+            state.update(np.ascontiguousarray(rows[block], dtype).data)
+        hashes.append(state.hexdigest())
+    return [array.shape, "".join(hashes)]
+
+
+def load(
+    spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any = None,
+    part: tuple[Arrays | Table, Callable[[Coded], Coded]] | None = None,
+) -> Dataset:  # fmt: skip
+    """Reads and checks the data. `arrays` stands in for a source; `seed` is for a generator.
+
+    `part` is some of the file's rows, and a function from their labels to those of all its rows.
+    """
     key = "data.name" if spec.name else "data.use" if spec.generator else "data.path"
     from_file = arrays is None and spec.generator is None
     with _blaming(key if arrays is None else None):
-        source, second = _open(spec, arrays, seed)
+        source, second = (part[0], None) if part else _open(spec, arrays, seed)
+        if source.labels is not None and ranges.label_file(spec):
+            spec = replace(spec, label=None)
         notes: list[str]
         if isinstance(source, Arrays) and not spec.categorical:
             schema, notes = fit_arrays(source, spec), []
@@ -130,7 +152,9 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
             found = replace(found, weights=weights.astype(np.float64, copy=False))
         if found.labels is None:
             raise InputError(f"{source.origin} has no labels.")
-        labelling = fit_labels(found.labels, spec, source.origin, source.locate, from_file)
+        labels = part[1](found.labels) if part else found.labels
+        locate = (lambda _: source.origin) if part else source.locate
+        labelling = fit_labels(labels, spec, source.origin, locate, from_file)
         encoding = Encoding(schema, labelling, spec.polynomial)
         if not isinstance(source, Arrays):
             encoding = replace(encoding, separator=source.separator, decimal=source.decimal)
@@ -138,7 +162,7 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
         if schema.levels and len(train.y) < found.X.shape[0]:
             schema, X = schema.without_unused_levels(train.X)
             encoding, train = replace(encoding, schema=schema), replace(train, X=X)
-        if from_file and train.y.min() == train.y.max():
+        if from_file and not part and train.y.min() == train.y.max():
             raise InputError(f"the rows kept of {source.origin} have only one class.")
     with _blaming("data.test" if spec.test is not None else None):
         if second is not None and spec.test is not None:
@@ -157,7 +181,7 @@ def load(spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any 
     if spec.folds is not None:
         folds = splits.assign_folds(train.y, spec.folds, np.random.default_rng([spec.seed, 1]))
     dataset = Dataset(spec, notes, encoding, train, test, folds)
-    notes[:0] = _describe(dataset, source.origin, total, None if second is None else second.origin)
+    notes[:0] = describe(dataset, source.origin, total, None if second is None else second.origin)
     return dataset
 
 
@@ -185,11 +209,13 @@ def _open(spec: DataSpec, arrays: Any, seed: int) -> tuple[Arrays | Table, Array
     return open_file(Path(spec.path or collection.find(str(spec.name))), spec), None
 
 
-def _describe(dataset: Dataset, origin: str, total: int, second: str | None) -> list[str]:
+def describe(
+    dataset: Dataset, origin: str, total: int, second: str | None, counts: Sequence[int] = ()
+) -> list[str]:
     train, test, classes = dataset._train, dataset._test, dataset.classes
     width = len(dataset.features)
     lines = [f"Read {origin}: {count_rows(total)}, {width:,} feature{'s' * (width != 1)}."]
-    counts = np.bincount(train.y, minlength=len(classes)).tolist()
+    counts = counts or np.bincount(train.y, minlength=len(classes)).tolist()
     if len(classes) == 2:
         lines.append(
             f"The positive label is {classes[1]} ({counts[1]:,} of the training rows), "

@@ -36,10 +36,13 @@ def read_parquet(content: bytes, origin: str, decimal: Decimal | None) -> Table:
         size = file.metadata.num_rows * file.metadata.num_columns
         if not 0 < size <= MAX_CELLS:
             raise InputError(f"{origin} has {size:,} cells; it needs 1 to {MAX_CELLS:,}.")
-        stored = file.read()
-        columns = [column.combine_chunks() for column in stored.columns]
+        return from_arrow(file.read(), origin, decimal)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{origin} cannot be read as Parquet: {error}") from None
+
+
+def from_arrow(stored: pa.Table, origin: str, decimal: Decimal | None) -> Table:
+    columns = [column.combine_chunks() for column in stored.columns]
     # A DataFrame's index is no column of it, though Parquet stores it as one, last.
     index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
     order = sorted(range(len(columns)), key=lambda j: stored.column_names[j] not in index)

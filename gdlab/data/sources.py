@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gdlab.data import ranges
 from gdlab.data.arrays import Arrays, as_matrix, as_vector, read_npz
 from gdlab.data.files import as_text, read_bytes
 from gdlab.data.libsvm import is_libsvm, read_libsvm
@@ -20,6 +21,8 @@ def open_file(
     path: Path, spec: DataSpec, width: int | None = None, base: int | None = None
 ) -> Arrays | Table:
     """The format is told from the content. `width` and `base` are a training file's."""
+    if ranges.format_of(path) == ranges.NPY:
+        return ranges.read_range(path, spec)
     content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):
         found = read_npz(content, path)
@@ -29,7 +32,7 @@ def open_file(
 
         return read_parquet(content, path.name, spec.decimal)
     if content.startswith(b"\x93NUMPY"):
-        raise InputError(f"{path.name} has no labels. Save both with numpy.savez(path, X=X, y=y).")
+        raise InputError(f"{path.name} is a .npy file, which is read in place. Unpack it first.")
     content = as_text(content, path)
     if spec.separator is None and is_libsvm(content, expected=base is not None):
         return read_libsvm(content, path.name, width, base)

@@ -70,7 +70,13 @@ def _extreme(X: Matrix, neutral: float, which: str) -> np.ndarray:
 
 
 def center_and_scale(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Means and standard deviations (over n, not n - 1). A constant column has scale 1.
+    """A constant column has scale 1."""
+    center, spread = center_and_spread(X, weights)
+    return center, np.where(spread > 0, spread, 1.0)
+
+
+def center_and_spread(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Means and standard deviations (over n, not n - 1).
 
     Values are measured from one of the rows, so that a constant column's spread is exactly 0.
     """
@@ -98,7 +104,7 @@ def center_and_scale(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray,
         scale = np.sqrt(moment(center, 2))
     if not np.isfinite(scale).all():
         raise InputError("the values are too large to square in float64.", "data.standardize")
-    return center, np.where(scale > 0, scale, 1.0)
+    return center, scale
 
 
 def polynomial_terms(groups: Sequence[int | None], degree: int) -> list[tuple[int, ...]]:

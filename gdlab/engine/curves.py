@@ -49,13 +49,13 @@ class Curves:
         """The fields, without the rows that no run has reached."""
         reached = max(self.length.max(), self.waiting_at[:, 1].max(initial=0) + 1)
         return {
-            name: getattr(self, name)[:, :reached] if name in _BY_ROW else getattr(self, name)
+            name: getattr(self, name)[:, :reached] if name in BY_ROW else getattr(self, name)
             for name in (each.name for each in fields(self))
         }
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
         for name in (each.name for each in fields(self)):
-            if name in _BY_ROW:
+            if name in BY_ROW:
                 getattr(self, name)[:, : arrays[name].shape[1]] = arrays[name]
             else:
                 setattr(self, name, arrays[name])
@@ -91,4 +91,4 @@ class Curves:
         self.weights[run[newest]] = weights[newest]
 
 
-_BY_ROW = ("step", "extra_passes", "seconds", "measures", "iterates")
+BY_ROW = ("step", "extra_passes", "seconds", "measures", "iterates")

@@ -1,21 +1,24 @@
 """Which devices there are, and how arrays get to them and back."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from gdlab.engine import hosts
 from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
+from gdlab.model.kernels import FOR_CPU
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20
+UNKNOWN_CARD_BYTES = 8 << 30  # some of JAX's allocators state no limit
 # Below this many multiplications in all, starting the GPU and compiling for it take longer than
 # the CPU needs for the work; below this many in one step, launching the step's kernels does.
 GPU_WORTHY_STUDY = 1e11
@@ -45,25 +48,62 @@ def _cores() -> int:
 def choose_devices(wanted: str, step_work: float, total_work: float) -> tuple[Any, ...]:
     """The devices for `cpu`, `gpu` or `auto`, given the multiplications in a step and in all."""
     worthwhile = step_work >= GPU_WORTHY_STEP and total_work >= GPU_WORTHY_STUDY
-    if wanted == "gpu" or (wanted == "auto" and worthwhile):
-        try:
-            return tuple(jax.devices("gpu"))
-        except RuntimeError:
-            if wanted == "gpu":
-                raise InputError(
-                    "JAX finds no GPU here. Install gdlab's `cuda` extra on a machine that has "
-                    "one, or use `device: auto`.",
-                    "device",
-                ) from None
-    return tuple(jax.devices("cpu"))
+    if wanted == "gpu" and not _devices("gpu"):
+        raise InputError(
+            "JAX finds no GPU here. Install gdlab's `cuda` extra on a machine that has one, or use "
+            "`device: auto`.",
+            "device",
+        )
+    gpus = _devices("gpu") if wanted == "gpu" or (wanted == "auto" and worthwhile) else ()
+    return gpus or _devices("cpu")
+
+
+def _devices(platform: str) -> tuple[Any, ...]:
+    try:
+        found = (
+            jax.devices(platform) if hosts.processes() > 1 else jax.local_devices(None, platform)
+        )
+    except RuntimeError:
+        if platform == "cpu":
+            raise
+        return ()
+    return tuple(sorted(found, key=lambda device: device.process_index))
+
+
+def describe_choice(wanted: str, devices: tuple[Any, ...]) -> str:
+    """Which devices `choose_devices` took, and why."""
+    on_cpu, count = devices[0].platform == "cpu", len(devices)
+    which = f"{count} CPU device{'s' * (count > 1)}"
+    which = which if on_cpu else f"{count} × {devices[0].device_kind}"
+    which += f" in {hosts.processes()} processes" * (hosts.processes() > 1)
+    if wanted != "auto":
+        return f"{which}, as the config asks"
+    if not on_cpu:
+        return f"{which}, since the study is large enough to gain from a GPU"
+    if _devices("gpu"):
+        return f"{which}, since the study or its steps are too small to gain from the GPU"
+    return f"{which}, since JAX finds no GPU"
 
 
 def memory_for_runs(devices: tuple[Any, ...], data_bytes: int) -> int:
     """The bytes that the runs on one device may take."""
     if devices[0].platform == "cpu":
-        return CPU_MEMORY_FOR_RUNS // len(devices)
-    limit = jax.local_devices(backend="gpu")[0].memory_stats()["bytes_limit"]
-    return max((limit - data_bytes) // 2, limit // 20)
+        return CPU_MEMORY_FOR_RUNS // max(len(devices) // hosts.processes(), 1)
+    limit = _card_bytes(devices)
+    held = data_bytes if data_bytes < limit else data_bytes // len(devices)  # or it is refused
+    return max((limit - held) // 2, limit // 50)
+
+
+@lru_cache(maxsize=8)
+def _card_bytes(devices: tuple[Any, ...]) -> int:
+    """The smallest card's, so that all processes cut a sweep alike."""
+    stats = [each.memory_stats() or {} for each in _own(devices)]
+    own = min((each.get("bytes_limit", UNKNOWN_CARD_BYTES) for each in stats), default=1 << 62)
+    return min(hosts.gather("memory", own))
+
+
+def _own(devices: Iterable[Any]) -> list[Any]:
+    return [each for each in devices if each.process_index == jax.process_index()]
 
 
 @dataclass(frozen=True)
@@ -77,7 +117,14 @@ class Placement:
     @cached_property
     def mesh(self) -> Mesh:
         shape = (1, -1) if self.splits_rows else (-1, 1)
-        return Mesh(np.reshape(self.devices, shape), (RUNS, ROWS))
+        devices: Sequence[Any] = self.devices
+        if len(devices) == 1 and not _own(devices):  # each process does such work for itself
+            devices = jax.local_devices(backend=devices[0].platform)[:1]
+        return Mesh(np.reshape(devices, shape), (RUNS, ROWS))
+
+    @property
+    def platform(self) -> str:
+        return self.devices[0].platform
 
     @property
     def axis(self) -> str | None:
@@ -87,8 +134,13 @@ class Placement:
         axis = RUNS if self.stacked else self.axis
         return jax.tree.map(lambda x: PartitionSpec(axis) if x.ndim else PartitionSpec(), data)
 
-    def put_data(self, data: Any) -> Any:
-        return jax.tree.map(self._put, data, self.data_specs(data))
+    def put_data(self, data: Any, in_parts: bool = False) -> Any:
+        """With `in_parts`, the arrays hold only the rows of this process's devices."""
+        specs = self.data_specs(data)
+        if in_parts:
+            return jax.tree.map(self._put_part, data, specs)
+        self._check_fits(sum(x.nbytes for x in jax.tree.leaves(data)))
+        return jax.tree.map(self._put, data, specs)
 
     def put_streams(self, tree: Any) -> Any:
         return jax.tree.map(lambda x: self._put(x, PartitionSpec(RUNS)), tree)
@@ -97,16 +149,42 @@ class Placement:
         sharding = NamedSharding(self.mesh, spec)
         return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
 
+    def _put_part(self, array: np.ndarray, spec: PartitionSpec) -> jax.Array:
+        if not array.ndim:
+            return self._put(array, spec)
+        own = _own(self.devices)
+        self._check_fits(array.nbytes // len(own) * len(self.devices))
+        shards = jax.device_put(np.split(array, len(own)), own)
+        shape = len(shards[0]) * len(self.devices), *array.shape[1:]
+        sharding = NamedSharding(self.mesh, spec)
+        return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+    def _check_fits(self, data_bytes: int) -> None:
+        if self.platform == "cpu":
+            return
+        held = data_bytes // (len(self.devices) if self.splits_rows or self.stacked else 1)
+        if held > (limit := _card_bytes(self.devices)):
+            raise InputError(
+                f"the data needs {held / 1e9:.1f} GB on each GPU, and JAX has {limit / 1e9:.1f} GB "
+                "of each. Methods without batches share its rows out over several GPUs; "
+                "otherwise try `dtype: float32` or `device: cpu`.",
+                "device",
+            )
+
     def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Compiles function(data, what all streams share, what each stream has) for the devices."""
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
             specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
-            return jax.shard_map(
-                function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
-            )(data, shared, streams)
+            before = FOR_CPU.set(self.platform == "cpu")
+            try:
+                return jax.shard_map(
+                    function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
+                )(data, shared, streams)
+            finally:
+                FOR_CPU.reset(before)
 
-        return jax.jit(on_each_device, compiler_options=_options(self.devices[0].platform))
+        return jax.jit(on_each_device, compiler_options=_options(self.platform))
 
 
 def _options(platform: str) -> dict[str, Any]:
@@ -116,5 +194,17 @@ def _options(platform: str) -> dict[str, Any]:
 
 
 def fetch(tree: Any) -> Any:
-    """Host copies of device arrays."""
-    return jax.device_get(tree)
+    """Host copies of device arrays, whole on every process."""
+    if hosts.processes() == 1:
+        return jax.device_get(tree)
+    return jax.tree.map(_fetched, tree)
+
+
+def _fetched(array: Any) -> np.ndarray:
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        from jax.experimental.multihost_utils import process_allgather
+
+        return process_allgather(array, tiled=True)
+    return np.asarray(array)

@@ -15,13 +15,15 @@ class Resident:
 
     train: Problem
     test: Problem | None = None
+    in_parts: bool = False  # whether `train` has only the rows of this process's devices
     _sent: dict[tuple[Placement, bool], Problem] = field(default_factory=dict)
 
     def on(self, placement: Placement, test: bool = False) -> Problem:
         if (placement, test) not in self._sent:
             problem = self.test if test else self.train
             assert problem is not None
-            self._sent[placement, test] = placement.put_data(replace(problem, axis=placement.axis))
+            problem = replace(problem, axis=placement.axis)
+            self._sent[placement, test] = placement.put_data(problem, self.in_parts and not test)
         return self._sent[placement, test]
 
     @classmethod

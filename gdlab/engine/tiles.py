@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdlab.engine import hosts
 from gdlab.engine.devices import Placement, memory_for_runs
 from gdlab.engine.groups import Form, Group, probe
 
@@ -30,7 +31,7 @@ def can_stack(form: Form, platform: str) -> bool:
     """Whether data sets of this form are small enough to train many of them in one tile."""
     layouts = [layout for layout in (form.layout, form.test_layout) if layout]
     small = form.data_bytes <= STACKED_BYTES[platform] // 32
-    return bool(layouts) and small and not any(layout.sparse for layout in layouts)
+    return bool(layouts) and small and not any(each.sparse or each.in_parts for each in layouts)
 
 
 def choose_grid(
@@ -44,7 +45,7 @@ def choose_grid(
         and probe(group).method.splits_rows
         and not stacked
         and layout.shards == len(devices) > 1
-        and layout.bytes >= SMALLEST_SPLIT_BYTES
+        and (layout.bytes >= SMALLEST_SPLIT_BYTES or layout.in_parts)
     )
     ways = 1 if splits_rows else len(devices)
     most = _most_runs_on_a_device(group, devices)
@@ -55,7 +56,8 @@ def choose_grid(
         cuts = min(-(-cuts // at_once) * at_once, longest)
     runs = -(-longest // cuts)
     lines = sum(-(-count // runs) for count in counts)
-    ways = min(ways, lines)
+    if hosts.processes() == 1:  # several must all take part in a program, even with nothing new
+        ways = min(ways, lines)
     # A sparse batch is walked entry by entry, which only runs that share it can do together.
     side_by_side = 1 if form.sparse else max(most // runs, 1)
     if stacked:

@@ -74,6 +74,8 @@ class _Prepared:
 
 
 class Case:
+    in_parts = False  # whether `design` and `split` hold only this process's training rows
+
     def __init__(self, source: Source, fold: int | None, intercept: bool, reduction: str) -> None:
         self.source, self.fold, self.intercept, self.reduction = source, fold, intercept, reduction
         design = self.design

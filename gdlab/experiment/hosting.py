@@ -1,46 +1,16 @@
 """The host's loop over jobs: it keeps the engine going, saves checkpoints, and stops on request."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from gdlab.engine.curves import Curves
+from gdlab.engine import hosts
 from gdlab.engine.resident import Resident
 from gdlab.engine.training import Training
+from gdlab.experiment.checkpoints import Checkpoints
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.tabulating import Outcome
-from gdlab.store import Folder
-
-SECONDS_BETWEEN_CHECKPOINTS = 3.0
-
-
-class Checkpoints:
-    """Saves the jobs that have moved on, every few seconds. Without a folder it does nothing."""
-
-    def __init__(self, folder: Folder | None) -> None:
-        self._folder = folder
-        self._unsaved: dict[str, Callable[[], dict[str, np.ndarray]]] = {}
-        self._saved_at = time.monotonic()
-
-    def load(self, job: Job) -> dict[str, np.ndarray] | None:
-        return self._folder.load_checkpoint(job.key) if self._folder else None
-
-    def note(self, job: Job, training: Training) -> None:
-        if self._folder is not None:
-            # A finished job lets go of its data and its state.
-            self._unsaved[job.key] = training.saved().copy if training.done else training.saved
-            if time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-                self.save()
-
-    def save(self) -> None:
-        while self._unsaved and self._folder is not None:
-            key, arrays = self._unsaved.popitem()
-            self._folder.save_checkpoint(key, arrays())
-        self._saved_at = time.monotonic()
 
 
 def train(
@@ -50,41 +20,47 @@ def train(
     stop: threading.Event,
     tell: Callable[[float], None],
 ) -> list[Outcome]:
-    """Trains the jobs in turn, until they are done or `stop` is set."""
+    """Trains the jobs in turn, until they are done or `stop` is set on any process."""
     outcomes: list[Outcome] = []
     data = LatestData()
     paces: dict[Any, int] = {}
-    finished, resumed = 0, False
+    finished = 0
+    optima = hosts.gather("optima", optima)[0]
     for job in jobs:
-        if stop.is_set():
+        if stopped(stop):
             break
-        saved = checkpoints.load(job)
-        training = Training(job.tile(optima), data.of(job), saved)
-        training.pace = paces.get(job.group, training.pace)
-        if (resumed or saved is not None) and not training.done:
-            earlier = f", with {finished:,} runs done before it" if finished else ""
-            at = f"step {training.step:,} of {training.total:,}"
-            print(f"Resuming from {at}{earlier}.", file=sys.stderr)
-        resumed = training.done
-        runs = len(job.runs)
-        while not training.done and not stop.is_set():
+        training = Training(job.tile(optima), data.of(job), checkpoints.load(job))
+        checkpoints.announce(job, training, finished)
+        program, runs = (job.group, job.places.shape), len(job.runs)
+        training.pace, stopping = paces.get(program, training.pace), False
+        while not (training.done or stopping):
+            began = time.monotonic()
             training.advance()
-            checkpoints.note(job, training)
+            due = checkpoints.due(time.monotonic() - began)
+            stopping, due, training.pace = _agreed(stop, due, training.pace)
+            # A finished job is saved at once, since the next may take long to compile.
+            if stopping or due or training.done:
+                checkpoints.save(job, training)
             tell(finished + runs * training.step / (training.total + 1))
-        paces[job.group] = training.pace
+        training.measure(len(training.curves.waiting))
+        paces[program] = training.pace
         finished += runs
-        outcomes.append(Outcome(job, _settled(training, checkpoints), training.done))
+        outcomes.append(Outcome(job, training.curves, training.done))
         del training
-    if stop.is_set():
-        checkpoints.save()
     return outcomes
 
 
-def _settled(training: Training, checkpoints: Checkpoints) -> Curves:
-    if not training.done:
-        checkpoints.save()
-        training.measure(len(training.curves.waiting))
-    return training.curves
+def stopped(stop: threading.Event) -> bool:
+    """Whether any process has been told to stop. It waits for them all."""
+    return _agreed(stop)[0]
+
+
+def _agreed(stop: threading.Event, due: bool = False, pace: int = 1) -> tuple[bool, bool, int]:
+    """Whether to stop, whether to save, and the steps of the next call: the same on all hosts."""
+    stops, dues, paces = zip(*hosts.gather("call", [stop.is_set(), due, pace]), strict=True)
+    if any(stops):
+        stop.set()
+    return any(stops), any(dues), min(paces)
 
 
 class LatestData:

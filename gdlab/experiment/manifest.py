@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from gdlab.engine.devices import describe_choice
 from gdlab.experiment.planning import Planner, digest
 from gdlab.store import FORMAT_VERSION
 
@@ -34,6 +35,7 @@ def manifest(
         "device": devices[0].platform,
         "device_kind": devices[0].device_kind,
         "device_count": len(devices),
+        "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
         "data": data,
         "checks": checks,

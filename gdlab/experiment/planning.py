@@ -24,6 +24,9 @@ def digest(*parts: Any) -> str:
 
 
 class Planner:
+    source_type: type[Source] = Source
+    case_type: type[Case] = Case
+
     def __init__(self, study: Study, arrays: Any = None, row_weights: Any = None) -> None:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
         self.sources: dict[str, Source] = {}  # the first of each data_id
@@ -72,14 +75,14 @@ class Planner:
             return resolve(setting, None)
         key = self._source(setting.data, seed), fold, model.intercept, model.reduction
         if key not in self._cases:
-            self._cases[key] = Case(*key)
+            self._cases[key] = self.case_type(*key)
         return resolve(setting, self._cases[key])
 
     def _source(self, spec: DataSpec | None, seed: int) -> Source:
         key = id(spec), seed if spec and spec.generator else 0
         if key not in self._loaded:
             given = self._arrays, self._row_weights
-            self._loaded[key] = Source(spec or DataSpec(), key[1], self._shelf, *given)
+            self._loaded[key] = self.source_type(spec or DataSpec(), key[1], self._shelf, *given)
         return self._loaded[key]
 
     def _named(self, resolved: Resolved, seeds: Iterable[int]) -> Iterator[Run]:

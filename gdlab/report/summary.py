@@ -57,6 +57,8 @@ def facts(ranking: Ranking) -> dict[str, str]:
         found["Data"] = ". ".join(shown + ["The report has more"] * (len(read) > len(shown))) + (
             f". This is one of {sets:,} data sets." if sets > 1 else "."
         )
+    if manifest.get("device_choice"):
+        found["Device"] = manifest["device_choice"]
     errors = [error for error in manifest.get("checks", {}).values() if error is not None]
     if errors:
         found["Gradient"] = (
