@@ -134,5 +134,5 @@ def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
 
     zeros = jnp.zeros((width * width, *factors.shape[1:]), factors.dtype)
     # Bounds that the compiler knew would leave the kernel with unused parameters.
-    first = rows.line[0]
-    return kernel_loop(first, rows.line[-1] + 1, add_row, zeros)
+    first = jnp.minimum(rows.line[0], 0)
+    return kernel_loop(first, first + len(rows.span), add_row, zeros)
