@@ -54,6 +54,12 @@ class Results:
 
         return summary(self.stored)
 
+    def predict(self, data: Any, run: str | None = None, threshold: float = 0.5) -> pd.DataFrame:
+        """The table that `gdlab predict` prints, for a file, a DataFrame or a matrix."""
+        from gdlab.prediction import Model
+
+        return Model.of(self.stored, run).predict(data, threshold)[0]
+
     def plot(
         self, x: str = "passes", y: str = "gap", best: bool = True, ax: "Axes | None" = None
     ) -> "Axes":

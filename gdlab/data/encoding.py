@@ -1,5 +1,6 @@
 """All that is learnt from the training data, stored so that other files are read the same way."""
 
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from gdlab.data.arrays import Arrays
 from gdlab.data.labels import Labelling
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Schema, extract
-from gdlab.data.sources import open_file
+from gdlab.data.sources import from_python, open_file
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 
@@ -95,19 +96,22 @@ def empty_rows(
 
 
 def read_for_prediction(
-    encoding: dict[str, Any], path: str | Path
+    encoding: dict[str, Any], data: Any, keep_empty: bool = False, notes: list[str] | None = None
 ) -> tuple[Matrix, np.ndarray | None]:
-    """A row for each row of the file, in the model's columns and the file's units.
+    """A row for each row of a file, DataFrame or matrix, in the model's columns and its own units.
 
     The class numbers are None without a label column, and -1 where a row's label is empty or
-    was left out by `data.classes`.
+    was left out by `data.classes`. With `keep_empty`, a cell that has no mean to fill it is NaN.
     """
     fitted = Encoding.from_json(encoding)
-    source = fitted.open(Path(path))
+    is_path = isinstance(data, str | os.PathLike)
+    source = fitted.open(Path(data)) if is_path else from_python(data, None, "the data")
+    if notes is not None:
+        notes += source.notes
     found = extract(source, fitted.schema, weighted=False)
     fill = None if fitted.fill is None else np.array(fitted.fill)
     advice = "Fill it in, or train with data.missing: mean." if fill is None else None
-    empty_rows(found.X, fitted.schema, source.locate, advice)
+    empty_rows(found.X, fitted.schema, source.locate, None if keep_empty else advice)
     y = None
     if found.labels is not None and found.labels.values:
         y = fitted.labelling.number(found.labels, source.locate)

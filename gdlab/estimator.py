@@ -1,0 +1,192 @@
+"""`gdlab.LogisticRegression`: one run of the engine, as a scikit-learn classifier."""
+
+import numbers
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+import gdlab
+from gdlab.errors import InputError
+from gdlab.experiment.study import Study, load_study
+from gdlab.report.selection import OTHER_AIMS
+
+# Without `tol`, a fit that spends its budget is near enough once its gradient is this small.
+NEAR_ENOUGH = 1e-4
+
+
+class LogisticRegression(ClassifierMixin, BaseEstimator):
+    """Minimises the mean cross-entropy + l2/2 ‖w‖² + l1 ‖w‖₁, with softmax past two classes.
+
+    The defaults solve the same problem as scikit-learn's, to full precision.
+
+    Parameters
+    ----------
+    l2, l1 : float or formula
+        The penalties. `l2="auto"` is 1 / the total weight of the rows: scikit-learn's `C=1`.
+    method : str or callable
+        Anything that a config's `use` takes, as "saga", "optax.adam" or your own function.
+    learning_rate, batch_size : number, formula or None
+        None is the method's own default.
+    method_options : dict or None
+        The method's other keys, as `{"momentum": 0.9, "sampling": "replacement"}`.
+    epochs : number
+        The budget. A step on all rows is one epoch.
+    tol : float or None
+        Stop once the gradient's norm is below this. `newton` and `lbfgs` need none.
+    fit_intercept, standardize : bool
+        With `standardize`, penalties act on the standardised weights; `coef_` is in X's units.
+    random_state : int, RandomState or None
+        The seed of the batches.
+    dtype, device : str
+        As in a config.
+
+    Attributes
+    ----------
+    coef_, intercept_, classes_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    loss_history_ : array
+        The objective, penalties included, at the start and after each epoch.
+    n_iter_ : int
+        The epochs that were run.
+    results_ : gdlab.Results
+        The run's tables, with each class named by its position in `classes_`.
+    """
+
+    def __init__(
+        self,
+        l2: float | str = "auto",
+        *,
+        l1: float | str = 0.0,
+        method: str | Callable[..., Any] = "newton",
+        learning_rate: float | str | Mapping[str, Any] | None = None,
+        batch_size: int | str | None = None,
+        method_options: Mapping[str, Any] | None = None,
+        epochs: float = 100,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        random_state: int | np.random.RandomState | None = 0,
+        dtype: str = "float64",
+        device: str = "auto",
+    ) -> None:
+        self.l2 = l2
+        self.l1 = l1
+        self.method = method
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.method_options = method_options
+        self.epochs = epochs
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.random_state = random_state
+        self.dtype = dtype
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogisticRegression":
+        """Trains on dense or sparse rows. A row's weight acts as that many repeats."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"y has only one class, {classes[0]}; training needs two or more.")
+        total = len(y)
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
+            if not (total := sample_weight.sum()):
+                raise InputError("the sample weights are all zero.")
+        study = self._study(len(classes), total)
+        results = gdlab.run(study, (X, codes), row_weights=sample_weight, progress=False)
+        self._judge(results)
+        weights = results.weights["weight"].to_numpy(copy=True)
+        weights = weights.reshape(-1, X.shape[1] + self.fit_intercept)
+        if len(classes) > 2:
+            # Softmax ignores what all classes share, so where no penalty settles that, it is 0.
+            penalised = results.runs["l2"].iat[0] or results.runs["l1"].iat[0]
+            free = weights[:, : int(self.fit_intercept)] if penalised else weights
+            free -= free.mean(axis=0)
+        self.classes_, self.results_ = classes, results
+        self.coef_ = weights[:, -X.shape[1] :]
+        self.intercept_ = weights[:, 0] if self.fit_intercept else np.zeros(len(weights))
+        self.loss_history_ = results.curves["objective"].to_numpy(copy=True)
+        self.n_iter_ = len(self.loss_history_) - 1
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's score: the log-odds of `classes_[1]`, or past two classes one for each."""
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        scores = X @ self.coef_.T + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        chosen = self._class_scores(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return special.softmax(self._class_scores(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return special.log_softmax(self._class_scores(X), axis=1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _class_scores(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+
+    def _study(self, classes: int, total_weight: float) -> Study:
+        seed = self.random_state
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        method = {"learning_rate": self.learning_rate, "batch_size": self.batch_size}
+        l2 = 1 / total_weight if isinstance(self.l2, str) and self.l2 == "auto" else self.l2
+        study = load_study({
+            "data": {"standardize": self.standardize, "classes": list(range(classes))},
+            "model": {"l2": l2, "l1": self.l1, "intercept": self.fit_intercept},
+            "methods": [{"use": self.method, **method, **(self.method_options or {})}],
+            "epochs": self.epochs,
+            "tolerance": self.tol,
+            "record": {"every": "epoch"},
+            "seeds": [seed],
+            "gap": False,
+            "dtype": self.dtype,
+            "device": self.device,
+        })  # fmt: skip
+        if len(study.settings) > 1:
+            raise InputError(
+                "each parameter takes one value. Sweep with GridSearchCV or gdlab.run."
+            )
+        return study
+
+    def _judge(self, results: "gdlab.Results") -> None:
+        """Refuses a diverged run, and warns of one whose weights are not the minimiser."""
+        status, norms = results.runs["status"].iat[0], results.curves["grad_norm"].to_numpy()
+        scaling = "" if self.standardize else ", or standardize=True"
+        if status == "diverged":
+            raise InputError(f"the fit diverged. Try a smaller learning_rate{scaling}.")
+        near = self.tol is None and norms[-1] <= NEAR_ENOUGH * min(norms[0], 1)
+        if status == "no_minimiser":
+            message = (
+                "The classes are separated, or one has no weight, so the objective has no "
+                "minimiser and the size of the coefficients means nothing. Set l2 above 0."
+            )
+        elif status == "finished" and not near and self.method not in OTHER_AIMS:
+            message = (
+                f"The gradient's norm is still {norms[-1]:.2g} after {len(norms) - 1:,} epochs. "
+                f"Try more epochs{scaling}" + ", or method='newton'" * (self.method != "newton")
+            ) + "."
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
