@@ -1,6 +1,7 @@
 """From a config to the gradient checks of its problems."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,9 +75,16 @@ class _Problem:
         )
         l2 = max(run.resolved.l2 for job in self.jobs for run in job.runs)
         l2 = float(np.array(l2, first.group.form.dtype))
-        with jax.default_device(first.devices[0]):
-            checks = subject.checks(jax.device_put(alone.train), points, l2)
-        checks += self._engine_checks(alone, points)
+
+        def without_the_engine() -> list[Check]:
+            with numerics(), np.errstate(all="ignore"), jax.default_device(first.devices[0]):
+                return subject.checks(jax.device_put(alone.train), points, l2)
+
+        # Most of the time goes on compiling, which two threads can do at once.
+        with ThreadPoolExecutor(1) as pool:
+            own = pool.submit(without_the_engine)
+            of_engine = self._engine_checks(alone, points)
+            checks = own.result() + of_engine
         return Section(self._title(l2), [point.name for point in points], _merged(checks))
 
     def _engine_checks(self, alone: Resident, points: Sequence[Point]) -> list[Check]:

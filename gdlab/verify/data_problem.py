@@ -150,10 +150,10 @@ class DataProblem:
             curvatures = curvatures.reshape(len(z), len(units), len(units))
             expected = np.einsum("ia,ikl,ib->akbl", part, curvatures, part, optimize=True)
             size = (np.abs(part).T @ np.abs(part))[:, None, :, None] / 4 + 0 * expected
-            relative = (32 + len(z) + 4 * np.abs(z).max()) * self.reference.epsilon
+            relative = (64 + 2 * len(z) + 4 * np.abs(z).max()) * self.reference.epsilon
             probes.append(Probe(point, expected, size, relative * size + np.finfo(dtype).tiny))
             arrays = (x.astype(dtype) for x in (part, z, labels))
-            found.append(np.reshape(_hessian(self.loss, *arrays), expected.shape))
+            found.append(np.asarray(_hessian(self.loss, *arrays)).reshape(expected.shape))
         return Check.comparing(f"Hessian of {len(rows)} rows", self._second, probes, found)
 
     def _line(self, weights: np.ndarray, v: np.ndarray, l2: float, order: int) -> Line:

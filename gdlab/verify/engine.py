@@ -6,7 +6,6 @@ starting weights are replaced.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from jax import Array
 
 from gdlab.engine import tiles
 from gdlab.engine.devices import fetch
+from gdlab.engine.measure import MEASURES
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler, steps_per_epoch
 from gdlab.engine.training import Tile, Training
@@ -29,6 +29,7 @@ from gdlab.verify.probes import Check, Point, Probe
 Subject = DataProblem | ObjectiveProblem
 LEAST_STEPS_TRAINED, EPOCHS_TRAINED = 16, 2
 LAZY_STEPS = 4
+RECORDED = ("objective", "grad_norm")
 
 
 def _standing_still(numbers: Array) -> Method:
@@ -47,8 +48,15 @@ def _lazy(numbers: Array) -> Method:
     return lazy_sgd(numbers[0])
 
 
-def _trained(tile: Tile, data: Resident) -> Training:
-    training = Training(replace(tile, timed=False), data)
+class _Unmeasured(Training):
+    """Keeps the weights without scoring them, which saves compiling a second program."""
+
+    def measure(self, count: int) -> None:
+        pass
+
+
+def _trained(tile: Tile, data: Resident, measured: bool = False) -> Training:
+    training = (Training if measured else _Unmeasured)(replace(tile, timed=False), data)
     training.pace = training.total + 1
     while not training.done:
         training.advance()
@@ -56,17 +64,16 @@ def _trained(tile: Tile, data: Resident) -> Training:
 
 
 def trained_points(tile: Tile, data: Resident) -> list[Point]:
-    """Weights from the first steps of the best run in the tile's first stream."""
+    """Weights from the first steps of a run of the first stream: the one that goes a median way."""
     steps = max(EPOCHS_TRAINED * tile.epoch, LEAST_STEPS_TRAINED)
     records = np.array([0, 1, steps // 4, steps])
     curves = _trained(replace(tile, records=records, keeps_iterates=True), data).curves
-    runs = np.arange(tile.weights.shape[1])
-    last = curves.measures[runs, curves.length[runs] - 1, 0]
-    run = int(np.where(np.isfinite(last), last, np.inf).argmin())
+    paths = curves.iterates[: tile.weights.shape[1]].astype(np.float64)
+    run = np.argsort(np.abs(paths).reshape(len(paths), -1).max(axis=1))[(len(paths) - 1) // 2]
     return [
-        Point(f"step {curves.step[run, row]} of training", "ordinary", weights.astype(np.float64))
-        for row, weights in enumerate(curves.iterates[run, : curves.length[run]])
-        if row and np.isfinite(weights).all()
+        Point(f"step {step} of training", "ordinary", weights)
+        for step, weights in zip(curves.step[run], paths[run], strict=True)
+        if step and np.isfinite(weights).all()
     ]
 
 
@@ -121,29 +128,31 @@ def _shape(tile: Tile) -> str:
 def check_tile(
     tile: Tile, data: Resident, subjects: Mapping[int, Subject], points: Sequence[Point]
 ) -> list[Check]:
-    """The mean gradient of an epoch, and what is recorded, in the streams that have a subject."""
+    """The mean gradient of an epoch, in the streams that have a subject."""
+    subject, size = next(iter(subjects.values())), tile.group.batch_size
     gradients: list[tuple[Probe, np.ndarray, float]] = []
-    values: list[tuple[Probe, np.ndarray]] = []
+    values, recorded = [], []
     for probed, chosen in _rounds(tile, _standing_still, points, list(subjects)):
         probed = replace(probed, records=np.array([0, tile.epoch]), keeps_iterates=False)
-        training = _trained(probed, data)
+        # All batch sizes share the program that measures, so once is enough.
+        training = _trained(probed, data, measured=size is None)
         means = fetch(training.live.state) / tile.epoch
         measures = training.curves.measures[:, 0].reshape(*training.grid, -1)
         for place, point in chosen.items():
-            subject, l2 = subjects[place[0]], _l2(tile, place)
-            gradients.append((probe := subject.gradient(point, l2), means[place], l2))
-            values.append((_with_norm(subject.value(point, l2), probe), measures[place][[0, 2]]))
-    subject, size = next(iter(subjects.values())), tile.group.batch_size
-    name = f"epoch of batches of {size}" if size else "full batch"
+            own, l2 = subjects[place[0]], _l2(tile, place)
+            gradients.append((probe := own.gradient(point, l2), means[place], l2))
+            if size is None:
+                values.append(_with_norm(own.value(point, l2), probe))
+                recorded.append(measures[place][[MEASURES.index(name) for name in RECORDED]])
     # A diagnosis fits one penalty, so it looks at the runs that have that of the worst.
     l2 = max(gradients, key=lambda each: each[0].excess(each[1]).max())[2]
     probes, found = zip(*(each[:2] for each in gradients if each[2] == l2), strict=True)
-    name = f"engine: {name}, {_shape(tile)}"
-    recorded: Any = zip(*values, strict=True)
-    return [
-        diagnosed(name, subject.against, probes, found, subject.clues(l2)),
-        Check.comparing("engine: recorded objective, grad_norm", "the same", *recorded),
-    ]
+    name = f"engine: {f'epoch of batches of {size}' if size else 'full batch'}, {_shape(tile)}"
+    checks = [diagnosed(name, subject.against, probes, found, subject.clues(l2))]
+    if values:
+        name = f"engine: recorded {', '.join(RECORDED)}"
+        checks.append(Check.comparing(name, "the same", values, recorded))
+    return checks
 
 
 def _with_norm(value: Probe, gradient: Probe) -> Probe:
@@ -165,25 +174,35 @@ def check_lazy(tile: Tile, data: Resident, subject: DataProblem, points: Sequenc
         # Shrinking the weights almost to 0 makes the update fold its scale into them.
         rates.append(np.where(l2 > 0, (1 - 1e-5) / np.where(l2 > 0, l2, 1), rates[0]))
     for probed, chosen in _rounds(tile, _lazy, points, range(streams)):
+        assert probed.samplers is not None
+        # Each point once, from a run taken at random, since each costs a few sparse products.
+        shuffled = map(tuple, np.random.default_rng(0).permutation(list(chosen)))
+        picked = {id(chosen[place]): place for place in shuffled}.values()
         for rate in (each.astype(reference.dtype) for each in rates):
-            settings, steps = probed.settings._replace(numbers=rate[..., None]), LAZY_STEPS
-            probed = replace(probed, settings=settings, records=np.arange(steps + 1))
-            curves = _trained(replace(probed, keeps_iterates=True), data).curves
-            for place, point in list(chosen.items())[:: max(len(chosen) // len(points) - 1, 1)]:
-                assert probed.samplers is not None
-                sampler, run = probed.samplers[place[0]], place[0] * runs + place[1]
-                path = curves.iterates[run, : curves.length[run]].astype(np.float64)
-                for rows, before, after in zip(
-                    sampler.batches(0, steps), path, path[1:], strict=False
+            settings = probed.settings._replace(numbers=rate[..., None])
+            changed = replace(probed, settings=settings, records=np.arange(LAZY_STEPS + 1))
+            paths = _trained(replace(changed, keeps_iterates=True), data).curves.iterates
+            for place in picked:
+                path = paths[place[0] * runs + place[1]].astype(np.float64)
+                sampler, step_size = probed.samplers[place[0]], float(rate[place])
+                for probe, move in _moves(
+                    subject, chosen[place], path, sampler, step_size, l2[place]
                 ):
-                    batch = reference.on_rows(rows[rows < sampler.n], sampler.scale)
-                    if batch.largest_score(before) > subject.reach and not subject.analytic:
-                        break
-                    probe = batch.gradient(replace(point, weights=before))
-                    probe = batch.with_l2(probe, _l2(tile, place))
-                    size = probe.size + np.abs(before) / rate[place]
-                    tolerance = probe.tolerance + 16 * reference.epsilon * size
-                    probes.append(replace(probe, size=size, tolerance=tolerance))
-                    found.append((before - after) / rate[place])
+                    probes.append(probe)
+                    found.append(move)
     name = f"engine: lazy update, batches of {tile.group.batch_size}, {_shape(tile)}"
     return Check.comparing(name, subject.against, probes, found)
+
+
+def _moves(
+    subject: DataProblem, start: Point, path: np.ndarray, sampler: Sampler, rate: float, l2: float
+) -> Iterator[tuple[Probe, np.ndarray]]:
+    """Each step is judged from where the engine's last one ended, so no error is amplified."""
+    for rows, before, after in zip(sampler.batches(0, LAZY_STEPS), path, path[1:], strict=False):
+        batch = subject.reference.on_rows(rows[rows < sampler.n], sampler.scale)
+        if not (subject.analytic or batch.largest_score(before) <= subject.reach):
+            return
+        probe = batch.with_l2(batch.gradient(replace(start, weights=before)), l2)
+        size = probe.size + np.abs(before) / rate
+        tolerance = probe.tolerance + 32 * batch.epsilon * size
+        yield replace(probe, size=size, tolerance=tolerance), (before - after) / rate

@@ -68,6 +68,8 @@ def name_terms(a: float, b: float, c: float, n: int | None, l2: float | None) ->
 
 def _factor(factor: float, n: int | None) -> Finding:
     text = "It is off by a constant factor of"
+    if abs(factor - 1) < 0.1:
+        return Finding("factor", f"{text} {factor:.9g}.", cost=0.8)
     for count, sums in ((factor, True), (1 / factor, False)):
         swap = "a sum in place of a mean" if sums else "a mean in place of a sum"
         if n is not None and n > 2 and abs(count - n) < min(CLOSE * n, 0.5):

@@ -1,8 +1,7 @@
 """Checks a loss by itself, on a grid of scores, where no sum can hide an error in a tail."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import jax
 import numpy as np
@@ -64,11 +63,7 @@ def check_closed_form(loss: Loss, classes: int, dtype: str) -> list[Check]:
         labels = rng.integers(classes, size=scores.shape[:2]).astype(np.float64)
     z, y = scores.reshape(-1, *scores.shape[2:]), labels.ravel()
 
-    def derivatives(z: Array, y: Array) -> Any:
-        slopes, curvatures = jax.jvp(lambda at: loss.slopes(at, y), (z,), (1 + 0 * z,))
-        return loss.values(z, y), slopes, curvatures
-
-    found = jax.jit(derivatives)(z.astype(dtype), y.astype(dtype))
+    found = _derivatives(loss, z.astype(dtype), y.astype(dtype))
     rows = [
         ("loss of a row", "−log p(y)", closed_form.losses(z, y), found[0]),
         ("its slope", "p − y" if classes > 2 else "σ − y", closed_form.residuals(z, y), found[1]),
@@ -93,3 +88,9 @@ def check_closed_form(loss: Loss, classes: int, dtype: str) -> list[Check]:
         lines = list(np.asarray(result, np.float64).reshape(len(SCORES), -1))
         checks.append(Check.comparing(name, against, probes, lines))
     return checks
+
+
+@partial(jax.jit, static_argnums=0)
+def _derivatives(loss: Loss, scores: Array, labels: Array) -> tuple[Array, Array, Array]:
+    slopes, curvatures = jax.jvp(lambda z: loss.slopes(z, labels), (scores,), (1 + 0 * scores,))
+    return loss.values(scores, labels), slopes, curvatures
