@@ -35,7 +35,9 @@ def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
     below_top = scores - jnp.sum(jnp.where(is_top, scores, 0), axis=-1, keepdims=True)
     # Leaving the top class's 1 to log1p keeps the precision of a nearly certain row.
     others = jnp.sum(jnp.where(is_top, 0, jnp.exp(below_top)), axis=-1)
-    return jnp.log1p(others) - jnp.sum(jnp.where(classes == labels[..., None], below_top, 0), -1)
+    # The top class's own 0 is left out too: its slope of 1 - 1 would swallow the others'.
+    behind = (classes == labels[..., None]) & ~is_top
+    return jnp.log1p(others) - jnp.sum(jnp.where(behind, below_top, 0), axis=-1)
 
 
 def squared(scores: Array, labels: Array) -> Array:
@@ -64,7 +66,7 @@ def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
     scores, labels = jnp.asarray(scores), jnp.asarray(labels)
     if labels.ndim and scores.ndim and scores.shape != labels.shape:
         raise InputError(f"scores have shape {scores.shape}, but labels have shape {labels.shape}")
-    return jnp.where(labels > 0, scores, -scores)
+    return jnp.where(labels > 0, 1, -1).astype(scores.dtype) * scores
 
 
 @dataclass(frozen=True)
