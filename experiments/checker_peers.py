@@ -1,9 +1,10 @@
 """Prints, as Markdown, what each gradient checker makes of the planted mistakes.
 
-    pip install torch pymanopt      # a peer that is not installed is left out
+    pip install torch pymanopt "numpy<2.3"    # pymanopt 2.2.1 fails on NumPy 2.4
     python -m experiments.checker_peers
 
 Every checker that takes a point gets the same random one, in float64, with its default settings.
+A peer that is not installed is left out.
 """
 
 import contextlib

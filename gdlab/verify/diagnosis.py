@@ -156,7 +156,8 @@ class _Evidence:
     def _fit(self, tolerance: np.ndarray) -> list[Finding] | None:
         l2 = self.clues.l2 or 0.0
         penalised, intercept = self.weights * ~self.intercept, self.weights * self.intercept
-        formulas = [([], self.expected - l2 * penalised)] + [
+        formulas: list[tuple[list[Finding], np.ndarray]] = [([], self.expected - l2 * penalised)]
+        formulas += [
             ([finding], np.array([wrong(p.point.weights).ravel() for p, _ in self.pairs]))
             for finding, wrong in self.clues.mistakes.items()
         ]
@@ -166,7 +167,8 @@ class _Evidence:
                 terms = np.stack([data, penalised, intercept], axis=-1)
                 fitted = _solve(terms, right, freedoms, self.found, tolerance)
                 if fitted is not None:
-                    return findings + name_terms(*fitted, self.clues.n, self.clues.l2)
+                    a, b, c = fitted
+                    return findings + name_terms(a, b, c, self.clues.n, self.clues.l2)
         return None
 
 

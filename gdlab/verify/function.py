@@ -26,6 +26,7 @@ class Flat:
     def __init__(self, x: Any) -> None:
         is_array = isinstance(x, list) and not any(map(_is_container, jax.tree.leaves(x)))
         self.single = is_array or jax.tree_util.treedef_is_leaf(jax.tree.structure(x))
+        self.structure: Any
         paths, self.structure = jax.tree.flatten_with_path(np.asarray(x) if is_array else x)
         self.names = ["x" + jax.tree_util.keystr(path) for path, _ in paths]
         leaves = [np.asarray(leaf) for _, leaf in paths]

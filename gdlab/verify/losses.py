@@ -28,7 +28,7 @@ def by_autodiff(loss: Loss) -> Formulas:
         compiled = jax.jit(function)
         return lambda *arrays: np.asarray(compiled(*(x.astype(np.float64) for x in arrays)))
 
-    return Formulas(*map(on_host, (loss.values, loss.slopes, curvatures_times)))
+    return Formulas(on_host(loss.values), on_host(loss.slopes), on_host(curvatures_times))
 
 
 def _grid() -> tuple[np.ndarray, np.ndarray]:

@@ -71,7 +71,7 @@ def coordinate_names(
 
     def name(position: int) -> str:
         index = np.unravel_index(position, shape)
-        feature = "intercept" if index[0] < intercept else features[index[0] - intercept]
+        feature = "intercept" if index[0] < intercept else features[int(index[0]) - intercept]
         return f"w[{', '.join(map(str, index))}] ({feature})"
 
     return name

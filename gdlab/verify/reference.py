@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gdlab.model.design import Design
 from gdlab.verify import closed_form
-from gdlab.verify.probes import Place, Point, Probe
+from gdlab.verify.probes import Point, Probe
 
 LARGEST_SCORE = 800.0
 
@@ -95,12 +95,13 @@ class Reference:
         """Zero, random points, and points with scores out to ±`reach`."""
         rng = np.random.default_rng(0)
         points = [Point("w = 0", "special", np.zeros(self.design.weights_shape))]
-        for score in (2, 4, 8):
+        for score in (2.0, 4.0, 8.0):
             points.append(Point("a random point", "ordinary", self.random(rng, min(score, reach))))
         far = self.random(rng, 1)
-        place: Place = "large"
         for score in (min(40, reach), reach, -reach):
-            points.append(Point(f"scores up to ±{abs(score):g}", place, self.rounded(score * far)))
+            points.append(
+                Point(f"scores up to ±{abs(score):g}", "large", self.rounded(score * far))
+            )
         return points
 
     def penalised(self, weights: np.ndarray) -> np.ndarray:

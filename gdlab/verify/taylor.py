@@ -87,9 +87,11 @@ class Line:
         off = abs(claimed - self.derivative)
         floor = self.noise + min(allowed, off + self.error) * self.steps
         slope = self._slope(remainders, floor)
-        # A first-order term too small to bend the slope still shows after extrapolation.
-        agrees = np.isfinite(self.value) and off <= self.error + allowed
-        ok = bool(agrees) and (self.kinked or slope is None or slope >= LEAST_SLOPE)
+        # The slope is 2 just where the remainder has no term in h. Extrapolation measures that
+        # term even when it is too small to bend the slope, so it gives the verdict.
+        ok = bool(np.isfinite(self.value) and off <= self.error + allowed)
+        if ok and slope is not None and slope < LEAST_SLOPE:
+            slope = None  # only far steps, where f is no parabola, stand above the rounding
         return Taylor(ok, slope, self.kinked, self.steps, remainders, floor)
 
     def _slope(self, remainders: np.ndarray, floor: np.ndarray | float) -> float | None:

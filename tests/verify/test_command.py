@@ -18,7 +18,7 @@ FILES = {
         "import jax\n"
         "grad = jax.grad(lambda w, X, y: jax.nn.softplus(-y * (X @ w.at[0].add(0))).mean())\n"
     ),
-    "=flipped.py": "import plain\nprint('noise')\ndef grad(w, X, y):\n    return -plain.grad(w, X, y)\n",
+    "=flipped.py": "import plain\nprint('noise')\ngrad = lambda *given: -plain.grad(*given)\n",
     "raises.py": "def grad(w, X, y):\n    raise ValueError('\\x1b[31mno')\n",
     "exits.py": "import os\nos._exit(3)\n",
     "asks.py": "input()\n",

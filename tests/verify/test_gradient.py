@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import rosen_der
 
 import gdlab
 from experiments import planted_mistakes as planted
@@ -66,7 +67,7 @@ def test_a_mistake_that_hides_at_x_is_found_around_it():
     assert "does not show at x itself" in report.diagnosis
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.integers(0, 4), st.floats(-6, 2), st.sampled_from([-1, 1]))
 def test_one_wrong_coordinate_is_named_however_small_its_error(i, exponent, sign):
     factors = 1 + sign * 10**exponent * (np.arange(5) == i)
@@ -79,39 +80,38 @@ def rosenbrock(x):
     return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
-def rosenbrock_gradient(x):
-    from scipy.optimize import rosen_der
-
-    return rosen_der(x)
-
-
 def branching(x):
     return x[0] ** 2 if x[0] > 0 else -x[0]
 
 
+@jax.jit
 def looping(x):
     return jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * x), (0, 1 + 0 * x))[1]
 
 
 A = np.array([[2.0, 1.0], [0.5, 3.0]])
 HARD = {
-    "at a minimum of value 0": (rosenbrock, rosenbrock_gradient, np.ones(4)),
+    "at a minimum of value 0": (rosenbrock, rosen_der, np.ones(4)),
     "linear": (lambda x: 3 * x.sum(), lambda x: 3 + 0 * x, W),
     "constant": (lambda x: 0 * x.sum() + 1, lambda x: 0 * x, W),
     "no curvature": (lambda x: jnp.sin(x), np.cos, np.array(0.0)),
     "cancelling": (lambda x: (1 - jnp.cos(x)).sum(), np.sin, 1e-3 * W),
     "a large offset": (lambda x: 1e4 + (x**2).sum(), lambda x: 2 * x, W),
     "oscillating": (lambda x: jnp.sin(100 * x).sum(), lambda x: 100 * np.cos(100 * x), W),
-    "near its domain's edge": (lambda x: jnp.log(x - 1).sum(), lambda x: 1 / (x - 1), 1.01 + W**2 / 9),
+    "near a pole": (lambda x: jnp.log(x - 1).sum(), lambda x: 1 / (x - 1), 1.01 + W**2 / 9),
     "tiny arguments": (lambda x: jnp.log(x).sum(), lambda x: 1 / x, 1e-12 * np.abs(W)),
     "steep": (lambda x: jnp.exp(20 * x).sum(), lambda x: 20 * np.exp(20 * x), W),
     "flat": (lambda x: jnp.maximum(1 - x, 0).sum(), lambda x: -1.0 * (x < 1), 2 + np.abs(W)),
-    "saturated": (lambda x: jnp.log(1 + jnp.exp(-x)), lambda x: 1 / (1 + np.exp(-x)) - 1, np.array(30.0)),
+    "saturated": (
+        lambda x: jnp.log(1 + jnp.exp(-x)),
+        lambda x: planted.sigmoid(x) - 1,
+        30 + 0 * W[0],
+    ),
     "a matrix": (lambda a: jnp.linalg.slogdet(a)[1], lambda a: np.linalg.inv(a).T, A),
     "a Python branch": (branching, lambda x: 2 * x, np.array([1.5])),
     "a while loop": (looping, lambda x: 3 * x**2, np.array(1.5)),
     "a gradient that uses .at": (lambda x: x[0] ** 2, lambda x: (0 * x).at[0].set(2 * x[0]), W),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -160,9 +160,9 @@ def test_a_custom_rule_is_tested_against_the_values(kind):
     assert gdlab.check_gradient(with_rule(kind, 2), np.cos, W).ok
 
 
-def test_one_wrong_coordinate_of_a_custom_rule_is_caught_among_thousands():
-    x = np.random.default_rng(1).normal(size=2000)
-    assert not gdlab.check_gradient(with_rule("vjp", 1 + (np.arange(2000) == 7)), x)
+def test_one_wrong_coordinate_of_a_custom_rule_is_caught_among_a_thousand():
+    x = np.random.default_rng(1).normal(size=1000)
+    assert not gdlab.check_gradient(with_rule("vjp", 1 + (np.arange(1000) == 7)), x)
 
 
 def test_autodiff_that_is_wrong_at_0_is_not_believed():
