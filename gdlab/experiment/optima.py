@@ -14,7 +14,7 @@ from gdlab.experiment import optimum_notes
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
-from gdlab.methods.optimum.solving import CONVEX, solve
+from gdlab.methods.optimum.solving import CONVEX, SMOOTH, solve
 from gdlab.report.selection import OTHER_AIMS
 
 SECONDS = 30.0
@@ -79,7 +79,8 @@ class Optima:
             asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
         self._solve(asked, clock)
         optima = [self._optimum(each) for each in settings]
-        notes = [self._note(*each) for each in zip(settings, optima, strict=True)]
+        wanted = set(asked)
+        notes = [self._note(each) if each in wanted else "" for each in settings]
         facts = np.array([_facts(*each) for each in zip(settings, optima, strict=True)])
         value, error, separated, near = facts[codes].T
         table = table.assign(
@@ -101,7 +102,8 @@ class Optima:
             of_row = value[_places(ids, curves)]
             tables["curves"] = curves.assign(gap=_gaps(curves["objective"], of_row))
         tables["runs"] = table
-        errors = {i: optima[codes[i]].standard_errors for i in np.flatnonzero(gap <= near + error)}  # type: ignore[union-attr]
+        known = [each and each.standard_errors for each in optima]
+        errors = {i: known[codes[i]] for i in np.flatnonzero(gap <= near + error).tolist()}
         odds = np.array([_has_odds(each) for each in settings])[codes]
         tables["weights"] = _with_inference(tables["weights"], ids, odds, errors)
 
@@ -118,16 +120,20 @@ class Optima:
         question = _question(resolved)
         return self._found.get(question) if question else None
 
-    def _note(self, resolved: Resolved, optimum: Optimum | None) -> str:
-        if optimum:
+    def _note(self, resolved: Resolved) -> str:
+        if optimum := self._optimum(resolved):
             return optimum_notes.separation(resolved, optimum)
-        return f"The gap is empty, since {self._why_not(resolved)}" if self._gap else ""
+        if not self._gap:
+            return optimum_notes.UNCHECKED
+        return f"The gap is empty, since {self._why_not(resolved)}"
 
     def _why_not(self, resolved: Resolved) -> str:
         question = _question(resolved)
         if question is None:
             return optimum_notes.not_convex(resolved)
-        return optimum_notes.NO_BOUND if question in self._found else optimum_notes.NO_TIME
+        return (
+            optimum_notes.no_bound(resolved) if question in self._found else optimum_notes.NO_TIME
+        )
 
 
 def _seconds_allowed() -> float:
@@ -148,7 +154,10 @@ def _question(resolved: Resolved) -> Question | None:
 
 
 def _may_separate(resolved: Resolved) -> bool:
-    if resolved.case is None or not (resolved.l2 or resolved.l1):
+    # A part of the rows may be separated where the whole is not.
+    if resolved.case is None or resolved.case.in_parts or resolved.setting.model.loss not in SMOOTH:
+        return False
+    if not (resolved.l2 or resolved.l1):
         return True
     design = resolved.case.design
     return not np.bincount(design.y.astype(np.intp), design.shares, design.classes).all()
@@ -181,7 +190,7 @@ def _places(run_ids: pd.Index, table: pd.DataFrame) -> np.ndarray:
 
 
 def _with_inference(
-    weights: pd.DataFrame, run_ids: pd.Index, odds: np.ndarray, errors: dict[int, np.ndarray]
+    weights: pd.DataFrame, run_ids: pd.Index, odds: np.ndarray, errors: dict[int, Any]
 ) -> pd.DataFrame:
     places, column = _places(run_ids, weights), np.full(len(weights), np.nan)
     if errors:

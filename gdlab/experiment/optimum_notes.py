@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from gdlab.experiment.runs import Resolved
 from gdlab.methods.optimum.answers import Optimum
+from gdlab.methods.optimum.equations import MOST_FACTORED
 
 MOST_NAMES = 8
 MOST_NOTES = 3
-NO_BOUND = (
-    "the optimum could not be certified in float64. "
-    "Nearly collinear columns are the usual cause, and model.l2 the cure."
+UNCHECKED = (
+    "Whether converged runs have a minimiser is not known. `gap: true` takes longer to look."
 )
 NO_TIME = (
     "the optimum was not certified in the time allowed. "
@@ -28,6 +28,15 @@ def not_convex(resolved: Resolved) -> str:
             f"the {loss} loss is not" if isinstance(loss, str) else "your loss is not known to be"
         )
     return f"{subject} convex, so its least value has no bound."
+
+
+def no_bound(resolved: Resolved) -> str:
+    if resolved.setting.model.loss == "hinge" and resolved.weights_shape[0] > MOST_FACTORED:
+        return f"the hinge loss's optimum is solved for at most {MOST_FACTORED:,} weights."
+    return (
+        "the optimum could not be certified in float64. "
+        "Nearly collinear columns are the usual cause, and model.l2 the cure."
+    )
 
 
 def separation(resolved: Resolved, optimum: Optimum) -> str:

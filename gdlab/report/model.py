@@ -44,7 +44,8 @@ def _weights(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
     error = 1.96 * table.reindex(columns=["standard_error"]).to_numpy(float)[:, 0]
     ax.hlines(rows, 0, 1, "#eeeeee", linewidth=0.6, transform=ax.get_yaxis_transform(), zorder=0)
     ax.axvline(0, color=style.GREY, linewidth=0.6)
-    if np.isfinite(error).any():
+    # Under softmax the errors are of differences between classes, not of these weights.
+    if np.isfinite(error).any() and len(classes) <= 2:
         ax.hlines(rows, weight - error, weight + error, style.COLOURS[0], linewidth=1.2)
         caption += " Bars are 95% confidence intervals."
     ax.plot(weight, rows, "o", color=style.COLOURS[0], markersize=4)

@@ -12,10 +12,12 @@ from jax import Array, lax
 from scipy import sparse
 
 from gdlab.engine.groups import Form
+from gdlab.model import closed_form
 from gdlab.model.design import Design
+from gdlab.model.kernels import FOR_CPU
 from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
-from gdlab.verify import closed_form, losses
+from gdlab.verify import losses
 from gdlab.verify.diagnosis import Clues, diagnosed
 from gdlab.verify.probes import Check, Point, Probe, coordinate_names
 from gdlab.verify.reference import CLOSED_FORM, LARGEST_SCORE, Reference
@@ -205,7 +207,12 @@ def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Arra
 
 @jax.jit
 def _forward(problem: Problem, weights: Array, vector: Array) -> tuple[Array, Array]:
-    slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
+    # The hint that makes a loop one kernel does not survive forward mode, and XLA aborts on it.
+    token = FOR_CPU.set(False)
+    try:
+        slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
+    finally:
+        FOR_CPU.reset(token)
     return slope, problem.hessian_vector(weights, vector)
 
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from gdlab.model import closed_form
 from gdlab.model.losses import Loss
-from gdlab.verify import closed_form
 from gdlab.verify.probes import Check, Point, Probe
 from gdlab.verify.reference import LARGEST_SCORE, Formulas
 

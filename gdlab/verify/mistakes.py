@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdlab.verify.closed_form import curvatures_times, residuals, sigmoid, signed_residuals
+from gdlab.model.closed_form import curvatures_times, residuals, sigmoid, signed_residuals
 from gdlab.verify.findings import Finding
 
 # Slopes from scores z and labels y. Each is wrong for at least one way of writing y.

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from gdlab.errors import GradientMismatch
+from gdlab.model import closed_form
 from gdlab.model.design import Design
 from gdlab.model.layout import choose_layout, lay_out
 from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
-from gdlab.verify import closed_form
 
 SAMPLE_ROWS = 63
 SAMPLE_ENTRIES = 1 << 17

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gdlab.model import closed_form
 from gdlab.model.design import Design
-from gdlab.verify import closed_form
 from gdlab.verify.probes import Point, Probe
 
 LARGEST_SCORE = 800.0

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from gdlab.cli import main
-from gdlab.verify import closed_form
+from gdlab.model import closed_form
 
 PLAIN = "import numpy as np\ndef grad(w, X, y):\n    return X.T @ (1 / (1 + np.exp(-X @ w)) - y)\n"
 FILES = {

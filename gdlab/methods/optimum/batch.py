@@ -21,6 +21,10 @@ class Batch:
     l2: np.ndarray  # (problems, width, 1), with 0 for the intercept
     l1: np.ndarray
 
+    @property
+    def unpenalised(self) -> bool:
+        return not (self.l2.any() or self.l1.any())
+
     def take(self, chosen: np.ndarray) -> "Batch":
         if chosen.all():
             return self
@@ -29,6 +33,10 @@ class Batch:
 
     def keeping(self, alive: np.ndarray) -> "Batch":
         return replace(self, alive=alive)
+
+    def narrowed(self, columns: np.ndarray) -> "Batch":
+        features = self.features.narrowed(columns)
+        return replace(self, features=features, l2=self.l2[:, columns], l1=self.l1[:, columns])
 
     def zeros(self) -> np.ndarray:
         return np.zeros((*self.l2.shape[:2], self.alive.shape[2]))
@@ -41,6 +49,11 @@ def total(array: np.ndarray) -> np.ndarray:
 
 def largest(array: np.ndarray) -> np.ndarray:
     return array.max(axis=(1, 2), keepdims=True)
+
+
+def precision_of(rows: int) -> float:
+    """The relative rounding error that is allowed for in a sum over the rows."""
+    return (8 + rows**0.5) * EPS
 
 
 class Point:
@@ -76,8 +89,12 @@ class Point:
 
     @property
     def precision(self) -> float:
-        """The relative rounding error that is allowed for in a sum over the rows."""
-        return (8 + self.scores.shape[1] ** 0.5) * EPS
+        return precision_of(self.scores.shape[1])
+
+    @property
+    def noise(self) -> np.ndarray:
+        """How much of the gradient may be rounding."""
+        return self.precision * self.bulk
 
     @cached_property
     def diagonal(self) -> np.ndarray:

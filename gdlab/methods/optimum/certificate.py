@@ -5,7 +5,7 @@ The dual point is the rows' slopes after a Newton step, to first order. docs/opt
 
 import numpy as np
 
-from gdlab.methods.optimum.batch import Point, largest, total
+from gdlab.methods.optimum.batch import Batch, Point, largest, total
 
 # Below 1 the dual point is strictly feasible. Rows that separation drives away sit at 1 or above.
 MOST_SHRINKAGE = 0.5
@@ -18,18 +18,18 @@ def duality_gap(point: Point, moves: np.ndarray) -> np.ndarray:
     # Each row's Fenchel-Young gap is a Kullback-Leibler divergence, which is below this χ².
     of_rows = np.abs(total(changes * moves))
     pull = point.gradient + batch.features.transposed_times(changes)
-    # What rounding leaves of the optimality conditions is a change of the data in its last digits.
-    noise = point.precision * point.bulk
-    pull -= np.clip(pull + batch.l2 * w + batch.l1 * np.sign(w), -noise, noise)
-    gap = of_rows + penalty_gap(w, pull, batch.l2, batch.l1, point.value)
+    gap = of_rows + penalty_gap(batch, w, pull, point.noise, point.value)
     feasible = largest(point.terms.shrinkage(moves)) < MOST_SHRINKAGE
     return np.where(feasible & np.isfinite(gap), gap, np.inf)
 
 
 def penalty_gap(
-    w: np.ndarray, pull: np.ndarray, l2: np.ndarray, l1: np.ndarray, value: np.ndarray
+    batch: Batch, w: np.ndarray, pull: np.ndarray, noise: np.ndarray, value: np.ndarray
 ) -> np.ndarray:
     """The penalty's part of a duality gap, where `pull` is Xᵀ of the dual point."""
+    l2, l1 = batch.l2, batch.l1
+    # What rounding leaves of the optimality conditions is a change of the data in its last digits.
+    pull = np.clip(-l2 * w - l1 * np.sign(w), pull - noise, pull + noise)
     excess = np.maximum(np.abs(pull) - l1, 0)
     conjugate = np.where(l2 > 0, excess**2 / (2 * l2), 0)
     gap = np.abs(total(l2 / 2 * w**2 + l1 * np.abs(w) + pull * w + conjugate))

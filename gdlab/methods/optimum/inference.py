@@ -1,50 +1,40 @@
 """What the Hessian at an unpenalised optimum tells: standard errors, and the flat directions."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from gdlab.methods.optimum.batch import Point
 from gdlab.methods.optimum.frames import Frame
+from gdlab.methods.optimum.inverse import Spectrum, spectrum
 from gdlab.model.design import Design
 
-# Eigenvalues of a Hessian of unit diagonal below this, times the largest, are collinearity.
-SMALLEST_EIGENVALUE = 1e-14
 # A weight is identified if no more of it than this lies along the flat directions.
 MOST_FLAT_SHARE = 1e-6
 
 
-class Spectrum(NamedTuple):
-    """Of the Hessian after its rows and columns are multiplied by `scale`."""
+def spectra(point: Point, thorough: bool) -> list[Spectrum]:
+    def times(vector: np.ndarray) -> np.ndarray:
+        return point.hessian_times(vector.reshape(point.weights.shape)).reshape(vector.shape)
 
-    scale: np.ndarray
-    values: np.ndarray  # 0 for a flat direction
-    vectors: np.ndarray
-
-
-def spectra(hessians: np.ndarray) -> list[Spectrum]:
-    diagonal = np.einsum("bii->bi", hessians)
-    scale = np.where(diagonal > 0, diagonal, 1) ** -0.5
-    values, vectors = np.linalg.eigh(scale[:, :, None] * hessians * scale[:, None, :])
-    values = np.where(values > SMALLEST_EIGENVALUE * values[:, -1:], values, 0)
-    return [Spectrum(*each) for each in zip(scale, values, vectors, strict=True)]
+    found = spectrum(point.hessian(), point.precision, times if thorough else None)
+    return [Spectrum(*each) for each in zip(*found, strict=True)]
 
 
 def flat_directions(frame: Frame, spectrum: Spectrum) -> np.ndarray | None:
     """An orthonormal basis, as trained, of the directions that change no probability."""
-    if spectrum.values.all():
+    if spectrum.curvatures.all():
         return None
-    flat = frame.as_trained(_directions(frame, spectrum)[spectrum.values == 0])
+    flat = frame.as_trained(_directions(frame, spectrum)[spectrum.curvatures == 0])
     return np.linalg.qr(flat.reshape(len(flat), -1).T)[0]
 
 
 def standard_errors(frame: Frame, spectrum: Spectrum) -> np.ndarray:
     """From the inverse of the summed loss's Hessian. Under softmax, of contrasts with class 0."""
-    design, curved = frame.design, spectrum.values > 0
+    design, curved = frame.design, spectrum.curvatures > 0
     written = frame.units.to_file(frame.widened(_directions(frame, spectrum)))
     if design.classes > 2:
         written = written - written[..., :1]
     squares = written**2
-    variances = np.tensordot(1 / spectrum.values[curved], squares[curved], 1)
+    variances = np.tensordot(1 / spectrum.curvatures[curved], squares[curved], 1)
     identified = squares[~curved].sum(axis=0) < MOST_FLAT_SHARE**2 * squares.sum(axis=0)
     return np.where(identified, np.sqrt(variances * likelihood_unit(design)), np.nan)
 
@@ -56,5 +46,4 @@ def likelihood_unit(design: Design) -> float:
 
 
 def _directions(frame: Frame, spectrum: Spectrum) -> np.ndarray:
-    directions = spectrum.vectors.T * spectrum.scale
-    return directions.reshape(len(directions), len(frame.columns), -1)
+    return spectrum.directions.T.reshape(len(spectrum.curvatures), len(frame.columns), -1)

@@ -22,6 +22,9 @@ class DenseStack:
     def take(self, chosen: np.ndarray) -> "DenseStack":
         return DenseStack(self.matrix[chosen], self.clock)
 
+    def narrowed(self, columns: np.ndarray) -> "DenseStack":
+        return DenseStack(self.matrix.take(columns, axis=2), self.clock)
+
     def times(self, weights: np.ndarray) -> np.ndarray:
         self.clock.check()
         return self.matrix @ weights
@@ -54,6 +57,9 @@ class SparseMatrix:
 
     def take(self, chosen: np.ndarray) -> "SparseMatrix":
         return self
+
+    def narrowed(self, columns: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self.matrix[:, columns], self.clock)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         self.clock.check()

@@ -8,15 +8,17 @@ import numpy as np
 from gdlab.methods.optimum.answers import EPS
 from gdlab.methods.optimum.batch import Batch, Point, total
 from gdlab.methods.optimum.certificate import duality_gap
+from gdlab.methods.optimum.equations import Solver
 from gdlab.methods.optimum.separation import separated
-from gdlab.methods.optimum.steps import Stepper
+from gdlab.methods.optimum.steps import newton_step
 
 MOST_STEPS = 300
 # After this many steps in a row that gain nothing, the bound is as tight as it will get.
 MOST_IDLE_STEPS = 8
 MOST_HALVINGS = 40
 SUFFICIENT_DECREASE = 1e-4
-FIRST_DAMPING = 1e-4
+# Of steps under l1, whose Hessian is often singular.
+FIRST_DAMPING, LEAST_RAISED = 1e-2, 1e-8
 
 
 class Solved(NamedTuple):
@@ -30,20 +32,22 @@ class Solved(NamedTuple):
     parts: np.ndarray  # how much each weight takes part in separating
 
 
-def minimise(batch: Batch, start: np.ndarray, stepper: Stepper) -> Solved:
-    count, unpenalised = len(start), not (batch.l2.any() or batch.l1.any())
+def minimise(batch: Batch, start: np.ndarray, solver: Solver) -> Solved:
+    count, unpenalised = len(start), batch.unpenalised
+    # Separation shows only in accurate steps.
+    loosest = 0.01 if unpenalised else 0.1
     value, error, sensitivity = np.full((3, count, 1, 1), np.inf)
     best = Solved(value, error, sensitivity, start.copy(), batch.alive.copy(), batch.zeros())
     places, point = np.arange(count), Point(batch, start)
-    accuracy, damping = np.full(value.shape, 0.01), np.full(value.shape, FIRST_DAMPING)
+    accuracy, damping = np.full(value.shape, loosest), np.full(value.shape, FIRST_DAMPING)
     idle = np.zeros(count, int)
     for _ in range(MOST_STEPS):
         batch = point.batch
-        step = stepper.step(point, accuracy, damping)
+        step = newton_step(point, solver, accuracy, damping)
         moves = batch.features.times(step)
         gap = duality_gap(point, moves)
         rounding = point.precision * point.sensitivity
-        tighter = (gap + rounding < error[places]).ravel()
+        tighter = (gap + rounding <= error[places]).ravel()
         found = point.value, gap + rounding, point.sensitivity, point.weights + step
         for kept, new in zip(best, found, strict=False):
             kept[places[tighter]] = new[tighter]
@@ -64,8 +68,8 @@ def minimise(batch: Batch, start: np.ndarray, stepper: Stepper) -> Solved:
             break
         after, length, promised = _search(point, step, rounding)
         idle = np.where((after.value < point.value - rounding).ravel(), 0, idle + 1)
-        accuracy = np.clip(np.sqrt(np.nan_to_num(promised / point.value)), 1e-6, 0.01)
-        damping = np.where(length == 1, damping / 10, np.maximum(damping * 10, FIRST_DAMPING**2))
+        accuracy = np.clip(np.sqrt(np.nan_to_num(promised / point.value)), 1e-6, loosest)
+        damping = np.where(length == 1, damping / 10, np.maximum(damping * 30, LEAST_RAISED))
         places, accuracy, damping, idle = _only(going, places, accuracy, damping, idle)
         point = after if going.all() else Point(batch.take(going), after.weights[going])
     return best

@@ -4,13 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from gdlab.methods.optimum.batch import Point, largest, total
-from gdlab.methods.optimum.steps import Stepper
+from gdlab.methods.optimum.batch import Batch, Point, largest, total
+from gdlab.methods.optimum.equations import Solver
 
 FIRST_ROWS = 256
 # A margin this small, against the products that it sums, is a tie.
-TIE = 1e-11
+TIE = 1e-12
 PROJECTIONS = 3
+MOST_TRIES = 6
+CLEAR = 0.03  # a step's gain in a margin that is no noise
+SETTLED = 1e-6
+SURVIVING = 1e-4
 
 
 def screen_columns(X: Any, own: np.ndarray, alive: np.ndarray) -> tuple[np.ndarray, list[int]]:
@@ -48,40 +52,52 @@ def separated(point: Point, step: np.ndarray, moves: np.ndarray) -> tuple[np.nda
     """The margins that are shown to grow without limit, and how much each weight takes part.
 
     The weights may separate all rows. If only some can be, Newton's step goes on widening their
-    margins by 1 or more, while its effect on the others dies away.
+    margins by 1 or more, while it gains ever less and its effect on the others dies away.
     """
-    batch, alive = point.batch, point.batch.alive
-    complete = ~largest(alive & (point.terms.margins(point.scores) <= 0)) & largest(alive)
-    gains = np.where(alive, point.terms.margins(moves), 0)
-    blur = np.maximum(30 * largest(-gains), 1e-7)
-    suspect = complete | ((blur < 0.3) & (largest(gains) > 0.5))
+    batch, alive, terms = point.batch, point.batch.alive, point.terms
+    margins, gains = terms.margins(point.scores), np.where(alive, terms.margins(moves), 0)
+    complete = ~largest(alive & (margins <= 0)) & largest(alive)
+    others_rest = largest(-gains) < CLEAR / 30
+    gaining_little = -total(point.gradient * step) < SETTLED * point.value
+    suspect = complete | ((largest(gains) > 0.5) & (others_rest | gaining_little))
     gone, parts = np.zeros(alive.shape, bool), np.zeros(step.shape)
-    if not suspect.any():
-        return gone, parts
-    chosen = suspect.ravel()
-    widened = np.where(complete, alive, gains > blur)[chosen]
-    direction = np.where(complete, point.weights, step)[chosen]
-    batch = batch.take(chosen)
-    rest = Point(batch.keeping(batch.alive & ~widened), batch.zeros())
-    direction = _leaving_alone(rest, direction)
-    gains = rest.terms.margins(batch.features.times(direction))
-    rows = batch.alive.any(axis=2, keepdims=True).astype(float)
-    sizes = np.abs(direction) * batch.features.transposed_times(rows / total(rows), np.abs)
-    tie = TIE * total(sizes)
-    # The projection shrinks a direction that does not separate to rounding noise, whole.
-    grows = gains > np.maximum(tie, np.where(complete, 0, blur / 2)[chosen])
-    holds = ~largest(batch.alive & ~np.where(widened, grows, np.abs(gains) <= tie))
-    gone[chosen], parts[chosen] = widened & holds, np.where(holds, sizes / total(sizes), 0)
+    if (chosen := suspect.ravel()).any():
+        direction = np.where(complete, point.weights, step)[chosen]
+        widened = np.where(complete, alive, gains > CLEAR)[chosen]
+        gone[chosen], parts[chosen] = proven(batch.take(chosen), direction, widened)
     return gone, parts
+
+
+def proven(
+    batch: Batch, direction: np.ndarray, widened: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Makes all margins but the widened ones ties, and sees whether the direction survives that."""
+    rows = batch.alive.any(axis=2, keepdims=True)
+    spread = batch.features.transposed_times(rows / total(rows), np.abs)
+    # The projection shrinks a direction that does not separate to rounding noise, whole.
+    least = SURVIVING * total(spread * np.abs(direction))
+    for _ in range(MOST_TRIES):
+        rest = Point(batch.keeping(batch.alive & ~widened), batch.zeros())
+        direction = _leaving_alone(rest, direction)
+        gains = np.where(batch.alive, rest.terms.margins(batch.features.times(direction)), 0)
+        sizes = spread * np.abs(direction)
+        tie, survives = TIE * total(sizes), total(sizes) > least
+        narrowed = widened & (gains < -tie) & survives
+        if not narrowed.any():
+            break
+        widened = widened & ~narrowed
+    holds = survives & (largest(np.where(widened, -gains, np.abs(gains))) <= tie)
+    gone = holds & (gains > 100 * tie)
+    return gone, np.where(largest(gone), sizes / total(sizes), 0)
 
 
 def _leaving_alone(point: Point, direction: np.ndarray) -> np.ndarray:
     """The direction less whatever of it moves the point's margins."""
     if point.batch.alive.any():
-        stepper, free = Stepper(), np.ones(direction.shape, bool)
+        solver, free = Solver(), np.ones(direction.shape, bool)
         root = np.sqrt(point.diagonal)
         noise = point.precision * root * total(root * np.abs(direction))
         for _ in range(PROJECTIONS):
             image = point.hessian_times(direction)
-            direction = direction - stepper.solve(point, image, point.batch.l2, free, 1e-8, noise)
+            direction = direction - solver.solve(point, image, point.batch.l2, free, 1e-8, noise)
     return direction

@@ -1,24 +1,32 @@
 """Answers many questions: small problems side by side, and each penalty from the last one's end."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from gdlab.methods.optimum import inference
 from gdlab.methods.optimum.answers import Clock, Optimum, Question
 from gdlab.methods.optimum.batch import Batch, Point
+from gdlab.methods.optimum.equations import MOST_FACTORED, Solver
+from gdlab.methods.optimum.far_out import settle
 from gdlab.methods.optimum.frames import Frame, stays_sparse
+from gdlab.methods.optimum.hinge import minimise_hinge
+from gdlab.methods.optimum.inverse import Spectrum
 from gdlab.methods.optimum.matrices import DenseStack, Matrix, SparseMatrix
 from gdlab.methods.optimum.newton import Solved, minimise
-from gdlab.methods.optimum.steps import MOST_FACTORED, Stepper
 from gdlab.methods.optimum.terms import Exponential, Logistic, Softmax
+from gdlab.model.design import Design
 
 SMOOTH = {"cross_entropy": Logistic, "exponential": Exponential}
-CONVEX = (*SMOOTH, "perceptron")
+CONVEX = (*SMOOTH, "hinge", "perceptron")
 NUMBERS_IN_A_BATCH = 1 << 19
-# A bound looser than this share of the objective at zero weights is not worth reporting.
-LOOSEST = 1e-6
+FEWEST_THREADED = 1e9  # multiplications in a Hessian
+# A bound looser than this share of the rows' total weight is not worth reporting.
+LOOSEST = 1e-5
 # A weight with a smaller part in a separating direction is not named.
 SMALLEST_PART = 1e-6
 
@@ -52,30 +60,39 @@ def _along_lanes(
 ) -> Iterator[tuple[Question, Optimum | None]]:
     """Cuts the questions into lanes of neighbours, and solves one from each lane at a time."""
     rounds = -(-len(questions) // lanes)
-    penalised = bool(questions[0].l2 or questions[0].l1)
+    loss, penalised = questions[0].loss, bool(questions[0].l2 or questions[0].l1)
     frames: dict[Any, Frame] = {}
     ends: dict[tuple[int, Any], np.ndarray] = {}
-    stepper = Stepper()
+    solver = Solver()
     for first in range(rounds):
         asked = questions[first::rounds]
         cases = dict.fromkeys(each.case for each in asked)
         if cases.keys() != frames.keys():
-            frames, stepper = {case: frames[case] for case in cases if case in frames}, Stepper()
-        with np.errstate(all="ignore"):
-            frames |= {case: Frame(case.design, penalised) for case in cases if case not in frames}
+            frames, solver = {case: frames[case] for case in cases if case in frames}, Solver()
+        with np.errstate(all="ignore"), _threads(asked[0].case.design):
+            for case in cases.keys() - frames.keys():
+                frames[case] = Frame(case.design, penalised, can_separate=loss in SMOOTH)
             own = [frames[each.case] for each in asked]
             batch = _batch(asked, own, clock)
             start = batch.zeros()
             for lane, each in enumerate(asked):
                 start[lane] = ends.get((lane, each.case), 0)
-            solved = minimise(batch, start, stepper)
-            optima = list(_optima(batch, own, solved, penalised))
+            optima, weights = _answers(batch, own, start, solver, loss)
         ends = {
-            (lane, each.case): solved.weights[lane]
+            (lane, each.case): weights[lane]
             for lane, each in enumerate(asked)
             if optima[lane] is not None
         }
         yield from zip(asked, optima, strict=True)
+
+
+def _threads(design: Design) -> AbstractContextManager[Any]:
+    """BLAS threads wait for each other by spinning, which is ruinous on a busy machine."""
+    large = design.n * design.width**2 >= FEWEST_THREADED and not stays_sparse(design)
+    return nullcontext() if large else _libraries().limit(limits=1, user_api="blas")
+
+
+_libraries = cache(ThreadpoolController)
 
 
 def _batch(asked: Sequence[Question], frames: Sequence[Frame], clock: Clock) -> Batch:
@@ -89,18 +106,37 @@ def _batch(asked: Sequence[Question], frames: Sequence[Frame], clock: Clock) -> 
         features = SparseMatrix(first.matrix, clock)
     else:
         features = DenseStack(stacked("matrix"), clock)
-    terms = Softmax if first.design.classes > 2 else SMOOTH[asked[0].loss]
+    terms = Softmax if first.design.classes > 2 else SMOOTH.get(asked[0].loss, Logistic)
     penalised = (first.columns >= first.design.intercept)[:, None]
     l2, l1 = np.array([(each.l2, each.l1) for each in asked], float).T[..., None, None] * penalised
     return Batch(features, terms, stacked("labels"), stacked("shares"), stacked("alive"), l2, l1)
 
 
+def _answers(
+    batch: Batch, frames: Sequence[Frame], start: np.ndarray, solver: Solver, loss: str
+) -> tuple[list[Optimum | None], np.ndarray]:
+    factored = start[0].size <= MOST_FACTORED
+    if loss == "hinge":
+        if not factored:
+            return [None] * len(frames), start
+        solved = minimise_hinge(batch)
+        return list(_optima(batch, frames, solved, [])), solved.weights
+    solved, spectra = minimise(batch, start, solver), []
+    failed = np.flatnonzero(np.isinf(solved.error)) if factored else []
+    for at in failed:
+        one = batch.take(np.arange(len(frames)) == at)
+        again = minimise(one, one.zeros(), Solver(thorough=True))
+        for kept, new in zip(solved, settle(one, again) if one.unpenalised else again, strict=True):
+            kept[at] = new[0]
+    if factored and solved.alive.any() and batch.unpenalised:
+        point = Point(batch.keeping(solved.alive), solved.weights)
+        spectra = inference.spectra(point, thorough=len(failed) > 0)
+    return list(_optima(batch, frames, solved, spectra)), solved.weights
+
+
 def _optima(
-    batch: Batch, frames: Sequence[Frame], solved: Solved, penalised: bool
+    batch: Batch, frames: Sequence[Frame], solved: Solved, spectra: Sequence[Spectrum]
 ) -> Iterator[Optimum | None]:
-    spectra = None
-    if not penalised and solved.weights[0].size <= MOST_FACTORED and solved.alive.any():
-        spectra = inference.spectra(Point(batch.keeping(solved.alive), solved.weights).hessian())
     left = solved.alive.sum(axis=(1, 2)).tolist()
     bounds = np.concatenate(solved[:3], axis=1)[..., 0].tolist()
     for at, (frame, (value, error, sensitivity)) in enumerate(zip(frames, bounds, strict=True)):

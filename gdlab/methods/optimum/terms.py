@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gdlab.verify import closed_form
+from gdlab.model import closed_form
 
 
 class Logistic:
