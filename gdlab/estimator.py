@@ -96,23 +96,20 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         X, y = validate_data(self, X, y, accept_sparse="csr", dtype=np.float64)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise InputError(f"y has only one class, {classes[0]}; training needs two or more.")
-        total = len(y)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
-            if not (total := sample_weight.sum()):
-                raise InputError("the sample weights are all zero.")
-        study = self._study(len(classes), total)
+        totals = np.bincount(codes, sample_weight)
+        if not totals.any():
+            raise InputError("the sample weights are all zero.")
+        if np.count_nonzero(totals) == 1:
+            which = "y has" if len(classes) == 1 else "the rows with a weight have"
+            lone = classes[totals.argmax()]
+            raise InputError(f"{which} only one class, {lone}; training needs two or more.")
+        study = self._study(len(classes), totals.sum())
         results = gdlab.run(study, (X, codes), row_weights=sample_weight, progress=False)
         self._judge(results)
         weights = results.weights["weight"].to_numpy(copy=True)
         weights = weights.reshape(-1, X.shape[1] + self.fit_intercept)
-        if len(classes) > 2:
-            # Softmax ignores what all classes share, so where no penalty settles that, it is 0.
-            penalised = results.runs["l2"].iat[0] or results.runs["l1"].iat[0]
-            free = weights[:, : int(self.fit_intercept)] if penalised else weights
-            free -= free.mean(axis=0)
         self.classes_, self.results_ = classes, results
         self.coef_ = weights[:, -X.shape[1] :]
         self.intercept_ = weights[:, 0] if self.fit_intercept else np.zeros(len(weights))
@@ -177,10 +174,12 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         if status == "diverged":
             raise InputError(f"the fit diverged. Try a smaller learning_rate{scaling}.")
         near = self.tol is None and norms[-1] <= NEAR_ENOUGH * min(norms[0], 1)
-        if status == "no_minimiser":
+        if status == "no_minimiser" and results.runs[["l2", "l1"]].any(axis=None):
+            message = "The rows of one class have no weight, so its intercept falls without limit."
+        elif status == "no_minimiser":
             message = (
-                "The classes are separated, or one has no weight, so the objective has no "
-                "minimiser and the size of the coefficients means nothing. Set l2 above 0."
+                "The classes are separated, so the objective has no minimiser and the size of the "
+                "coefficients means nothing. Set l2 above 0."
             )
         elif status == "finished" and not near and self.method not in OTHER_AIMS:
             message = (

@@ -143,6 +143,16 @@ def test_bad_input_is_named_and_prints_no_row(predict, text, options, message):
     assert (found.status, found.header) == (2, []) and message in found.err
 
 
+def test_libsvm_rows_may_have_a_placeholder_label_or_none(predict):
+    Path("train").write_text("+1 1:1 3:2\n-1 2:1\n+1 1:2\n-1 3:1\n")
+    run({"data": {"path": "train"}, "model": {"init": [0, 1, -1, 0]}, "steps": 0})
+    for label in ("", "0 ", "-1 "):
+        found = predict(f"{label}1:3\n{label}2:1 9:1\n")
+        assert found.prediction == ["1", "-1"] and "above 3" in found.err
+        close(numbers(found.probability), expit([3, -1]))
+    assert "unknown label 0" in predict("1 1:3\n0 2:1\n").err
+
+
 def test_several_problems_need_a_choice_of_run(predict):
     X, y = sample()
     results = run({"model": {"l2": [0.01, 1]}, "steps": 9}, (X, y))

@@ -11,7 +11,7 @@ import numpy as np
 
 from gdlab.data import transforms
 from gdlab.data.arrays import Arrays
-from gdlab.data.labels import Labelling
+from gdlab.data.labels import NO_CLASS, Labelling
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Schema, extract
 from gdlab.data.sources import from_python, open_file
@@ -114,5 +114,10 @@ def read_for_prediction(
     empty_rows(found.X, fitted.schema, source.locate, None if keep_empty else advice)
     y = None
     if found.labels is not None and found.labels.values:
-        y = fitted.labelling.number(found.labels, source.locate)
+        labelling = fitted.labelling
+        is_libsvm = isinstance(source, Arrays) and source.index_base is not None
+        if is_libsvm and len(found.labels.values) == 1 and labelling.others is None:
+            # That format's custom is to fill unknown labels with one placeholder, such as 0.
+            labelling = replace(labelling, others=NO_CLASS)
+        y = labelling.number(found.labels, source.locate)
     return fitted.finish(found.X, fill), y

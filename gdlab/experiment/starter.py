@@ -21,7 +21,7 @@ model:
 epochs: 30
 seeds: 3                        # a seed sets the order of the batches
 methods:
-  - use: newton                 # solves for the optimum: the model to predict with
+  - use: newton                 # solves for the optimum; needs no step size
   - use: gd
     learning_rate: [1/L, 2/L]   # a list is a sweep; L is the objective's smoothness
   - use: sgd
