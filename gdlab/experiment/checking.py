@@ -19,6 +19,7 @@ from gdlab.experiment.recipes import Recipe
 from gdlab.experiment.runner import devices_for
 from gdlab.experiment.study import Study
 from gdlab.methods.lazy import lazy_sgd
+from gdlab.model.kernels import FOR_CPU
 from gdlab.verify import engine
 from gdlab.verify.data_problem import DataProblem
 from gdlab.verify.objective_problem import ObjectiveProblem
@@ -77,6 +78,7 @@ class _Problem:
         l2 = float(np.array(l2, first.group.form.dtype))
 
         def without_the_engine() -> list[Check]:
+            FOR_CPU.set(first.devices[0].platform == "cpu")  # in this thread alone
             with numerics(), np.errstate(all="ignore"), jax.default_device(first.devices[0]):
                 return subject.checks(jax.device_put(alone.train), points, l2)
 

@@ -39,7 +39,8 @@ def _standing_still(numbers: Array) -> Method:
         return jnp.zeros(weights.shape, jnp.float64)
 
     def step(total: Array, turn: Turn) -> Step:
-        return Step(turn.weights, total + turn.gradient)
+        # A step of length 0, so that the compiler cannot lift work out of the loop.
+        return Step(turn.weights - 0 * turn.gradient, total + turn.gradient)
 
     return Method(init, step, random=False, splits_rows=True)
 
