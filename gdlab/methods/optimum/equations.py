@@ -1,4 +1,4 @@
-"""Newton's equations by conjugate gradients, preconditioned with the Hessian or with its diagonal."""
+"""Newton's equations by conjugate gradients, preconditioned with the Hessian or its diagonal."""
 
 import numpy as np
 

@@ -55,7 +55,7 @@ def minimise_hinge(batch: Batch) -> Solved:
     at = _Iterate(batch.zeros(), half, half, 2 * half, 2 * half + rows.targets)
     value, error, sensitivity = np.full((3, len(half), 1, 1), np.inf)
     best = Solved(value, error, sensitivity, batch.zeros(), batch.alive, batch.zeros())
-    idle, last = np.zeros(value.shape, int), np.inf
+    idle, last = np.zeros(value.shape, int), np.full(value.shape, np.inf)
     for _ in range(MOST_STEPS):
         found, gap, size = _bound(rows, at)
         rounding = rows.precision * size

@@ -72,7 +72,7 @@ def proven(
     batch: Batch, direction: np.ndarray, widened: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Makes all margins but the widened ones ties, and sees whether the direction survives that."""
-    rows = batch.alive.any(axis=2, keepdims=True)
+    rows = np.max(batch.alive, axis=2, keepdims=True)
     spread = batch.features.transposed_times(rows / total(rows), np.abs)
     # The projection shrinks a direction that does not separate to rounding noise, whole.
     least = SURVIVING * total(spread * np.abs(direction))

@@ -122,7 +122,7 @@ def _answers(
         solved = minimise_hinge(batch)
         return list(_optima(batch, frames, solved, [])), solved.weights
     solved, spectra = minimise(batch, start, solver), []
-    failed = np.flatnonzero(np.isinf(solved.error)) if factored else []
+    failed = np.flatnonzero(np.isinf(solved.error) & factored)
     for at in failed:
         one = batch.take(np.arange(len(frames)) == at)
         again = minimise(one, one.zeros(), Solver(thorough=True))
