@@ -100,7 +100,7 @@ class _Trainer:
             smoothness = self.study.gap or folder is not None
             stored = store.Stored(tabulate(runs, outcomes, smoothness), self.about)
             try:
-                earlier = folder and folder.stored
+                earlier = folder.stored if folder else None
                 stored = self.optima.judged(runs, stored, earlier, time.monotonic() - began, stop)
             finally:  # whatever becomes of the optimum, the trained runs are kept
                 if folder is not None:
