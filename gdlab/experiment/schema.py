@@ -189,7 +189,8 @@ def _argument_field(folder: Path) -> Field:
         if is_reference(value):
             return find_plugin(value, folder, key)
         if isinstance(value, str) and formulas.is_arithmetic(value):
-            return Number(names=_OF_RUN)(value, key)
+            names = formulas.NAMES if key.endswith(".momentum") else _OF_RUN
+            return Number(names=names)(value, key)
         if isinstance(value, dict) or value != value:
             raise expected("a number, a formula, text or a list", value, key)
         return value

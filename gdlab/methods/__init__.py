@@ -25,6 +25,8 @@ class Builtin(NamedTuple):
         momentum, nesterov = settings.get("momentum"), settings.get("nesterov")
         if nesterov and not self.batch_size:
             return self.learning_rate
+        if not (momentum is None or type(momentum) in (int, float) or hasattr(momentum, "text")):
+            return self.learning_rate  # neither a number nor a formula
         if nesterov and momentum is None:
             momentum = "t/(t + 3)"
         # Momentum β lengthens the steps by 1/(1 - β) in the long run.

@@ -78,7 +78,7 @@ def pocket(learning_rate: Rate) -> Method:
 
 
 def least_squares() -> Method:
-    """Stays at its start, which is the fit of `init: least_squares`. Its one step counts the pass."""
+    """Stays at its start, the fit of `init: least_squares`. Its one step counts that pass."""
 
     def init(weights: Array, problem: Problem) -> Array:
         needs.data(problem, "least_squares")

@@ -26,8 +26,8 @@ def gd(
 
     Nesterov's method takes g after adding the momentum, and the heavy ball before.
     """
-    if not isinstance(nesterov, bool):
-        raise InputError("expected true or false.", "nesterov")
+    needs.switches(nesterov=nesterov)
+    needs.numbers(momentum=momentum, average=None if isinstance(average, bool) else average)
     if line_search not in (None, "armijo"):
         raise InputError("the only line search is `armijo`.", "line_search")
     if line_search and momentum is not None and not nesterov:
@@ -88,6 +88,7 @@ def normalized_gd(learning_rate: Rate) -> Method:
 
 def polyak(minimum: Array | float | None = None) -> Method:
     """w ← w - (f(w) - f*) g / ‖g‖², where f* is `minimum` or else is solved for."""
+    needs.numbers(minimum=minimum)
 
     def step(state: None, turn: Turn) -> Step:
         needs.all_rows(turn, "polyak")

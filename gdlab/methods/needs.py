@@ -1,5 +1,7 @@
 """What a method asks of a study. A step is traced before any run, so these refuse in time."""
 
+from typing import Any
+
 from gdlab.errors import InputError
 from gdlab.methods.base import Turn
 from gdlab.model.problem import Problem
@@ -19,3 +21,15 @@ def smooth_loss(problem: Problem, what: str) -> None:
     if problem.loss is not None and not problem.loss.smooth:
         advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."
         raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
+
+
+def numbers(**settings: Any) -> None:
+    for key, value in settings.items():
+        if isinstance(value, str | bool | tuple):
+            raise InputError("expected a number or a formula.", key)
+
+
+def switches(**settings: Any) -> None:
+    for key, value in settings.items():
+        if not isinstance(value, bool):
+            raise InputError("expected true or false.", key)

@@ -43,7 +43,8 @@ def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -
     step = cho_solve((factor, True), right)
     # Along dependent columns the step is rounding error over the damping. This takes that out.
     damped = damping * cho_solve((factor, True), step)
-    return (units * jnp.where(right @ damped <= noise, step - damped, step)).reshape(gradient.shape)
+    harmless = right @ damped <= noise + right @ step / 1000
+    return (units * jnp.where(harmless, step - damped, step)).reshape(gradient.shape)
 
 
 def solve_iteratively(
@@ -81,7 +82,12 @@ class _Iterate(NamedTuple):
 
 
 def solve_proximally(
-    problem: Problem, start: Point, product: Product, scale: Array, accuracy: Array, most: int
+    problem: Problem,
+    start: Point,
+    product: Product,
+    scale: Array,
+    accuracy: Array,
+    most: int = MOST_PRODUCTS,
 ) -> tuple[Array, Array]:
     """The same with the l1 penalty added, by accelerated proximal steps with restarts."""
     weights, _, gradient = start

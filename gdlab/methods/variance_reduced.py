@@ -24,6 +24,7 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
 
     Johnson and Zhang, NeurIPS 2013. By default the anchor moves once an epoch.
     """
+    needs.numbers(inner_steps=inner_steps)
 
     def init(weights: Array, problem: Problem) -> Anchor:
         return Anchor(weights, jnp.zeros_like(weights))

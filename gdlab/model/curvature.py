@@ -14,6 +14,9 @@ from gdlab.model.kernels import kernel_loop
 from gdlab.model.problem import Problem, Rows
 from gdlab.model.sparse import Pieces, Sparse
 
+# A block's rows are a multiple of this, so a sample is the same however the rows are split.
+STRIDE = 8
+
 
 def hessian(problem: Problem, weights: Array) -> Array:
     """The matrix, for the flattened weights."""
@@ -22,6 +25,22 @@ def hessian(problem: Problem, weights: Array) -> Array:
     else:
         matrix = problem.total(lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
     return matrix + jnp.diag(_ridge(problem, weights).ravel())
+
+
+def sampled_hessian(problem: Problem, weights: Array, turn: Array) -> Array:
+    """An estimate from every STRIDE-th dense row. Each turn starts one row further on."""
+    rows = problem.rows
+    assert rows is not None and isinstance(rows.features, Dense) and rows.features.block_rows
+
+    def thinned(array: Array) -> Array:
+        grouped = array.reshape(-1, STRIDE, *array.shape[1:])
+        return lax.dynamic_index_in_dim(grouped, turn % STRIDE, 1, keepdims=False)
+
+    size = rows.features.block_rows
+    joined = max(k for k in range(1, 2 * STRIDE) if len(rows.labels) // size % k == 0)
+    features = Dense(thinned(rows.features.matrix), size // STRIDE * joined)
+    sample = Rows(features, thinned(rows.labels), STRIDE * thinned(rows.shares))
+    return hessian(replace(problem, rows=sample), weights)
 
 
 def hessian_diagonal(problem: Problem, weights: Array) -> Array:

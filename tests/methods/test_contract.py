@@ -1,0 +1,103 @@
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+
+import gdlab
+from gdlab.experiment import contract
+from gdlab.methods import METHODS
+from gdlab.model.design import Design
+from gdlab.model.layout import choose_layout
+from gdlab.testing import assert_method
+from tests.plain import sample, train
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_built_in_method_keeps_the_contract(name):
+    assert_method(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("gd", {"nesterov": True, "line_search": "armijo"}),
+        ("sgd", {"momentum": 0.5, "average": True, "batch_size": 32}),
+        ("saga", {"batch_size": 32, "sampling": "replacement"}),
+    ],
+)
+def test_their_settings_keep_it(name, settings):
+    assert_method(name, **settings)
+
+
+def test_a_users_optax_method_keeps_it():
+    assert_method(lambda learning_rate: optax.sgd(learning_rate, 0.5), learning_rate=1)
+
+
+def test_the_contracts_two_forms_of_data_are_stored_differently():
+    for (X, y), is_sparse in zip(contract._problem()[:2], [False, True], strict=True):
+        rows = gdlab.data.dataset.load(gdlab.data.spec.DataSpec(), (X, y)).split().train
+        assert choose_layout(Design(rows.X, rows.y), "float64").sparse == is_sparse
+
+
+def stateless(move, **promises):
+    return lambda: gdlab.Method(lambda w, p: None, lambda _, t: gdlab.Step(move(t)), **promises)
+
+
+def noisy(turn):
+    return turn.weights - turn.gradient * jax.random.uniform(turn.key, dtype=jnp.float32)
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (stateless(lambda turn: turn.weights + turn.gradient), "improved neither"),
+        (stateless(lambda turn: turn.weights / 0), "diverged"),
+        (stateless(noisy, random=False), "same run alone"),
+        (stateless(lambda turn: turn.weights - turn.gradient, takes_l1=True), "not exactly 0"),
+    ],
+)
+def test_a_broken_promise_is_named(method, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_method(method)
+
+
+@pytest.mark.parametrize(
+    ("method", "model", "message"),
+    [
+        ({"use": "newton", "batch_size": 8}, {}, "needs all rows"),
+        ({"use": "lbfgs", "batch_size": 8}, {}, "needs all rows"),
+        ({"use": "silver", "batch_size": 8}, {}, "needs all rows"),
+        ({"use": "polyak", "batch_size": 8}, {}, "needs all rows"),
+        ({"use": "pla", "batch_size": 1}, {}, "needs all rows"),
+        ({"use": "newton"}, {"loss": "hinge"}, "use: gd"),
+        ({"use": "lbfgs"}, {"loss": "perceptron"}, "kink"),
+        ({"use": "gd", "line_search": "armijo"}, {"loss": "hinge"}, "kink"),
+        ({"use": "lbfgs"}, {"l1": 0.1}, "Use newton"),
+        ({"use": "pocket"}, {"l1": 0.1}, "l1"),
+        ({"use": "lbfgs", "memory": 0}, {}, "whole number"),
+        ({"use": "lbfgs", "memory": 2.5}, {}, "whole number"),
+        ({"use": "newton", "learning_rate": 1}, {}, "learning_rate"),
+        ({"use": "gd", "line_search": "wolfe"}, {}, "armijo"),
+        ({"use": "gd", "line_search": "armijo", "momentum": 0.5}, {}, "nesterov"),
+        ({"use": "gd", "nesterov": 0.9}, {}, "true or false"),
+        ({"use": "gd", "momentum": "heavy"}, {}, "momentum: expected a number"),
+        ({"use": "gd", "momentum": True}, {}, "momentum: expected a number"),
+        ({"use": "gd", "momentum": 1.5}, {}, "learning_rate"),
+        ({"use": "gd", "average": "tail"}, {}, "average: expected a number"),
+        ({"use": "svrg", "inner_steps": "epoch"}, {}, "inner_steps: expected a number"),
+    ],
+)
+def test_what_makes_no_sense_is_refused(method, model, message):
+    with pytest.raises(gdlab.InputError, match=message):
+        train(sample(), method, model=model)
+
+
+def test_the_perceptron_refuses_three_classes():
+    with pytest.raises(gdlab.InputError, match="two classes"):
+        train(sample(classes=3), {"use": "pla"})
+
+
+@pytest.mark.parametrize("name", ["svrg", "saga", "pla", "pocket", "least_squares"])
+def test_methods_of_rows_refuse_an_objective(name):
+    with pytest.raises(gdlab.InputError, match="rows"):
+        train(None, {"use": name}, model={"objective": jnp.sum, "init": [0]})

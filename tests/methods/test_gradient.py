@@ -1,0 +1,107 @@
+"""Each rule against a NumPy loop, and the rates that theory promises."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.plain import close, curve_of, gradient, objective, sample, train, weights_of, with_ones
+
+DATA = X, y = sample()
+A, L2 = with_ones(X), 0.02
+L = np.linalg.eigvalsh(A.T @ A / len(y))[-1] / 4 + L2
+MODEL = {"l2": L2}
+
+
+def f(w):
+    return objective(w, A, y, L2)
+
+
+def g(w):
+    return gradient(w, A, y, L2)
+
+
+def minimiser():
+    w = np.zeros(5)
+    for _ in range(3000):
+        w = w - g(w) / L
+    return w
+
+
+BEST = minimiser()
+
+
+def shrink(w, amount):
+    return np.r_[w[0], np.sign(w[1:]) * np.maximum(np.abs(w[1:]) - amount, 0)]
+
+
+def test_gd_descends_at_the_linear_rate():
+    curve = curve_of(train(DATA, {"use": "gd"}, model=MODEL, steps=40))
+    gaps = curve["objective"].to_numpy() - f(BEST)
+    assert (np.diff(curve["objective"]) <= -(curve["grad_norm"][:-1] ** 2) / (2 * L)).all()
+    assert (gaps <= (1 - L2 / L) ** curve["step"] * gaps[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "beta", "rate"),
+    [
+        ({"momentum": 0.7}, lambda t: 0.7, 0.3 / L),
+        ({"momentum": 0.7, "nesterov": True}, lambda t: 0.7, 1 / L),
+        ({"nesterov": True}, lambda t: t / (t + 3), 1 / L),
+        ({"momentum": "t/(t + 5)", "learning_rate": 0.5}, lambda t: t / (t + 5), 0.5),
+    ],
+)
+def test_proximal_momentum(settings, beta, rate):
+    w = previous = np.zeros(5)
+    for t in range(20):
+        ahead = w + beta(t) * (w - previous)
+        slope = g(ahead if settings.get("nesterov") else w)
+        w, previous = shrink(ahead - rate * slope, rate * 0.05), w
+    found = weights_of(train(DATA, {"use": "gd"} | settings, model=MODEL | {"l1": 0.05}, steps=20))
+    close(found, w)
+    assert (found == 0).tolist() == (w == 0).tolist() and (w == 0).any()
+
+
+def test_nesterov_has_the_accelerated_rate_where_gd_has_not():
+    curvatures = np.geomspace(1e-5, 1, 40)
+    model = {"objective": lambda w: jnp.sum(curvatures * w**2) / 2, "init": [1] * 40}
+    method = {"use": "gd", "learning_rate": 1, "nesterov": [True, False]}
+    fast, slow = train(None, method, model=model, steps=1000).runs["objective"]
+    assert fast <= 2 * 40 / 1001**2 < slow
+
+
+def test_armijo_takes_the_first_halving_that_decreases_enough():
+    w, rate, passes = np.zeros(5), 50, 0
+    for _ in range(10):
+        rate, passes = min(2 * rate, 100), passes + 2
+        while f(w - rate * g(w)) > f(w) - rate / 2 * g(w) @ g(w):
+            rate, passes = rate / 2, passes + 1
+        w = w - rate * g(w)
+    results = train(DATA, {"use": "gd", "line_search": "armijo"}, model=MODEL, steps=[10, 300])
+    close(weights_of(results), w)
+    assert results.runs["passes"][0] == passes
+    assert results.runs["grad_norm"][1] < 1e-7
+
+
+def test_averaging_reports_the_mean_of_the_later_iterates():
+    path = [np.zeros(5)]
+    for _ in range(20):
+        path.append(path[-1] - g(path[-1]) / L)
+    results = train(DATA, {"use": "gd", "average": [True, "steps/2"]}, model=MODEL, steps=20)
+    close(weights_of(results, 0), np.mean(path[1:], axis=0))
+    close(weights_of(results, 1), np.mean(path[11:], axis=0))
+
+
+def test_polyak_steps_by_the_solved_optimum_and_stays_there():
+    w = np.zeros(5)
+    for _ in range(6):
+        w = w - (f(w) - f(BEST)) / (g(w) @ g(w)) * g(w)
+    results = train(DATA, {"use": "polyak"}, model=MODEL, steps=[6, 500])
+    close(weights_of(results), w, 1e-8)
+    assert curve_of(results, 1)["objective"][-20:].max() - f(BEST) < 1e-13
+
+
+def test_silver_steps():
+    root, w = np.sqrt(2), np.zeros(5)
+    for factor in [root, 2, root, 2 + root, root, 2, root, 4 + 2 * root]:
+        w = w - factor / L * g(w)
+    close(weights_of(train(DATA, {"use": "silver"}, model=MODEL, steps=8)), w)

@@ -1,0 +1,96 @@
+import re
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from gdlab.engine import training
+from gdlab.engine.sampling import Sampler
+from tests.plain import (
+    close,
+    gradient,
+    penalised,
+    sample,
+    summed_gradient,
+    train,
+    weights_of,
+    with_ones,
+)
+
+DATA = X, y = sample()
+A, N, L2, RATE = with_ones(X), len(y), 0.05, 0.1
+
+
+def batches(size, sampling, steps):
+    sampler = Sampler(N, size, sampling, 0)
+    return [rows[rows < N] for rows in sampler.batches(0, steps)], sampler.scale / N
+
+
+@pytest.mark.parametrize("size", [1, 16])
+def test_svrg_follows_its_rule_and_counts_every_gradient(size):
+    (drawn, scale), w = batches(size, "reshuffle", 130), np.zeros(5)
+    passes = 0
+    for t, rows in enumerate(drawn):
+        if t % -(-N // size) == 0:
+            anchor, passes = w, passes + 1
+        change = summed_gradient(w, A[rows], y[rows]) - summed_gradient(anchor, A[rows], y[rows])
+        w = w - RATE * (scale * change + gradient(anchor, A, y) + L2 * penalised(w))
+        passes += 2 * len(rows) / N
+    method = {"use": "svrg", "learning_rate": RATE, "batch_size": size}
+    results = train(DATA, method, model={"l2": L2}, steps=130)
+    close(weights_of(results), w)
+    close(results.runs["passes"], passes)
+
+
+@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.parametrize("sampling", ["reshuffle", "replacement"])
+def test_saga_follows_its_rule_also_where_rows_repeat(size, sampling):
+    (drawn, scale), w, table = batches(size, sampling, 130), np.zeros(5), np.zeros(N)
+    for rows in drawn:
+        slopes = expit(A[rows] @ w) - y[rows]
+        estimate = scale * (slopes - table[rows]) @ A[rows] + table @ A / N
+        w, table[rows] = w - RATE * (estimate + L2 * penalised(w)), slopes
+    method = {"use": "saga", "learning_rate": RATE, "batch_size": size, "sampling": sampling}
+    close(weights_of(train(DATA, method, model={"l2": L2}, steps=130)), w)
+
+
+@pytest.mark.parametrize("name", ["svrg", "saga"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_default_step_reaches_a_gap_of_1e_12_with_exact_zeros(name, classes):
+    config = {"model": {"l2": L2, "l1": [0, 0.05]}, "gap": True, "epochs": 150}
+    results = train(sample(classes=classes), {"use": name}, **config)
+    assert (results.runs["gap"] < 1e-12).all()
+    assert weights_of(results, 0).all() and not weights_of(results, 1).all()
+
+
+def innermost_loops(program, shape):
+    """The computations that write an array of this shape and pass it to no loop of their own."""
+    carries = re.compile(rf"= .*{shape}.* (while|call)\(")
+    bodies = set(re.findall(r"body=(%[\w.-]+)", program))
+    for computation in program.split("\n\n"):
+        carried = re.search(shape, computation) and not carries.search(computation)
+        if carried and computation.split()[0] in bodies:
+            yield computation
+
+
+@pytest.mark.parametrize(("size", "runs"), [(1, 1), (1, 8), (4, 1), (4, 8)])
+def test_no_step_copies_sagas_table(monkeypatch, size, runs):
+    programs, compiled = [], training._compiled
+
+    def watched(*arguments):
+        first_states, advance = compiled(*arguments)
+
+        def keeping_text(*operands):
+            programs.append(advance.lower(*operands).compile().as_text())
+            return advance(*operands)
+
+        return first_states, keeping_text
+
+    monkeypatch.setattr(training, "_compiled", watched)
+    method = {"use": "saga", "batch_size": size, "learning_rate": np.linspace(0.1, 0.2, runs)}
+    train(sample(n=999), method, steps=1, device="cpu")
+    # The rows' labels and shares have this length too, and must not be copied either.
+    shape = r"f64\[(\d+,)*1000(,[1-4,8])?\]"
+    loops = list(innermost_loops(programs[0], shape))
+    assert loops
+    assert not any(re.search(rf"= {shape}\S* copy\(", loop) for loop in loops)
