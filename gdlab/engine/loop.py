@@ -123,7 +123,9 @@ def advance(
 
         seen, watch, known = grid.each_run(look)(problem, None, settings, live, watch)
         records = jax.tree.map(
-            lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, slot, grid.rank), records, seen
+            lambda all_, one: lax.dynamic_update_index_in_dim(all_, one, slot, grid.rank),
+            records,
+            seen,
         )
         slot += at_record
         until = jnp.minimum(clock.records[slot], clock.stop)

@@ -15,7 +15,7 @@ from jax import Array
 
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
-from gdlab.engine.loop import vmap
+from gdlab.engine.mapping import Mapping
 from gdlab.engine.resident import Resident
 from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS, SMALLEST_SPLIT_BYTES
 from gdlab.model.layout import Layout
@@ -27,6 +27,10 @@ MEASURES = ("objective", "loss", "grad_norm", "accuracy", "test_loss", "test_acc
 FREE_WORK = 1 << 21
 
 
+def _is_wrong(scores: Array, labels: Array) -> Array:
+    return (scores > 0 if scores.ndim == labels.ndim else scores.argmax(axis=-1)) != labels
+
+
 def _measures(problem: Problem, weights: Array) -> Array:
     if problem.function is not None:
         value, gradient = problem.value_and_gradient(weights)
@@ -35,9 +39,7 @@ def _measures(problem: Problem, weights: Array) -> Array:
 
         def term(rows: Rows) -> tuple[Array, ...]:
             scores, value, gradient = problem.terms(rows, weights)
-            predicted = scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)
-            wrong = rows.weigh(predicted != rows.labels).sum()
-            return value, gradient, wrong, rows.shares.sum()
+            return value, gradient, rows.weighed(_is_wrong, scores).sum(), rows.shares.sum()
 
         value, gradient, wrong, shares = problem.total(term)
         loss, accuracy = value / shares, jnp.maximum(1 - wrong / shares, 0)
@@ -48,14 +50,13 @@ def _measures(problem: Problem, weights: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _program(placement: Placement, test: bool) -> Callable[..., Any]:
-    def one(problem: Problem, weights: Array, l2: Array, l1: Array) -> Array:
+    def one(problem: Problem, _: None, weights: Array, l2: Array, l1: Array) -> Array:
         measures = _measures(replace(problem, l2=l2, l1=l1), weights)
         return measures[1::2] if test else measures
 
     def every(problem: Problem, _: None, points: tuple[Array, Array, Array]) -> Array:
-        streams, width = points[1].shape
-        line = vmap(one, width, (None, 0, 0, 0), 0)
-        return vmap(line, streams, (0 if placement.stacked else None, 0, 0, 0), 0)(problem, *points)
+        grid = Mapping(points[1].shape, placement.stacked)
+        return grid.restore(grid.each_run(one)(*grid.enter(problem, None, *points)))
 
     return placement.spread(every)
 
@@ -120,7 +121,7 @@ class Measurer:
 
 
 def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:
-    if layout is None or layout.bytes < SMALLEST_SPLIT_BYTES:
+    if layout is None or (layout.bytes < SMALLEST_SPLIT_BYTES and not layout.in_parts):
         return False
     return layout.shards == len(devices) > 1
 

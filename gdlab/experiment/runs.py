@@ -132,7 +132,8 @@ def _checked_loss(plugin: Plugin) -> Loss:
     if shape != rows.shape:
         message = f"a loss returns one value for each row, but for 5 rows this gave shape {shape}."
         raise InputError(message, "model.loss")
-    return Loss(function)
+    # The engine's scores may have an axis of runs too, where a user's loss expects rows alone.
+    return Loss(lambda z, y: function(z.ravel(), y.ravel()).reshape(z.shape))
 
 
 @lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ The l2 penalty shrinks every weight at every step. Keeping the weights as scale 
 into one multiplication (Bottou, "Stochastic Gradient Descent Tricks", 2012).
 """
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.model.batching import any_run, runs_last
+from gdlab.model.kernels import never
 from gdlab.model.problem import Problem
 from gdlab.model.sparse import SparseBatch
 
@@ -34,14 +36,14 @@ def lazy_sgd(learning_rate: Rate) -> Method:
             moves = -rate * rows.weigh(problem.loss.slopes(scores, rows.labels))
             return Step(rows.features.add_to(stored, moves))
         moves = -rate * rows.weigh(problem.loss.slopes(scale * scores, rows.labels))
-        intercept = scale * stored[0]
-        scale = scale * (1 - rate * problem.l2)
-        fold = any_run((jnp.abs(scale) < SCALE_RANGE[0]) | (jnp.abs(scale) > SCALE_RANGE[1]))
-        stored = _multiply_if(fold, stored, jnp.broadcast_to(scale, stored.shape[1:]))
-        scale = jnp.where(fold, 1, scale)
-        if problem.intercept:
-            stored = _set_first(None, stored, intercept / scale)
-        return Step(rows.features.add_to(stored, moves / scale), scale)
+        shrunk = scale * (1 - rate * problem.l2)
+        small, large = jnp.abs(shrunk) < SCALE_RANGE[0], jnp.abs(shrunk) > SCALE_RANGE[1]
+        # Waiting for the scores lets XLA write the weights in place, rather than to a copy.
+        fold = any_run(small | large | never(scores))
+        after = jnp.where(fold, 1, shrunk)
+        factors = (jnp.broadcast_to(each, stored.shape[1:]) for each in (shrunk, scale / after))
+        stored = runs_last(partial(_rescaled, problem.intercept))(fold, stored, *factors)
+        return Step(rows.features.add_to(stored, moves / after), after)
 
     def output(stored: Array, scale: Array | None, problem: Problem) -> Array:
         return stored if scale is None else scale * stored
@@ -49,12 +51,13 @@ def lazy_sgd(learning_rate: Rate) -> Method:
     return Method(init, step, output, random=False)
 
 
-@runs_last
-def _multiply_if(needed: Array, stored: Array, scale: Array) -> Array:
+def _rescaled(intercept: bool, fold: Array, stored: Array, scale: Array, undo: Array) -> Array:
+    """Folds the scale in if asked, and undoes the shrinking of the intercept."""
+
+    def folded(_: Array, stored: Array) -> Array:
+        shrinks = lax.broadcasted_iota(jnp.int32, stored.shape, 0) >= intercept
+        return jnp.where(shrinks, stored * scale, stored)
+
     # A loop of no or one iteration works in place, where a `cond` copies the weights.
-    return lax.fori_loop(0, needed.astype(jnp.int32), lambda _, w: w * scale, stored)
-
-
-@runs_last
-def _set_first(shared: None, stored: Array, first: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(stored, first, 0, 0)
+    stored = lax.fori_loop(0, fold.astype(int), folded, stored)
+    return lax.dynamic_update_index_in_dim(stored, stored[0] * undo, 0, 0) if intercept else stored

@@ -5,6 +5,8 @@ more than a small step's arithmetic. XLA does this by itself only for the very s
 """
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -27,6 +29,8 @@ PLAIN_OPERATIONS = frozenset(
 )
 # Past this many multiplications, a product of two matrices is faster in a library.
 LARGEST_PRODUCT = 1 << 14
+# Whether the code being traced is for a CPU. Another compiler is not given its hints.
+FOR_CPU = ContextVar("FOR_CPU", default=True)
 
 
 def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
@@ -37,16 +41,14 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
 
     def loop(captured: list[Any], start: Array, *rest: Array) -> list[Array]:
         # XLA aborts on a kernel that has an unused parameter, so let the count depend on all.
-        corners = [x[(0,) * x.ndim].astype(jnp.float32) for x in (*captured, *rest)]
-        never = jnp.stack([(x < 0) & (x > 0) for x in corners]).any()
-        return run(captured, start + never, *rest)
+        return run(captured, start + never(*captured, *rest), *rest)
 
     def run(captured: list[Any], *arguments: Any) -> list[Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, captured))(*arguments)
 
     arguments = jax.tree.leaves((start, stop, first))
     numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
-    if numeric and all(map(_is_plain, _equations(traced.jaxpr))):
+    if FOR_CPU.get() and numeric and all(map(_is_plain, equations(traced.jaxpr))):
         results = jax.jit(loop)(traced.consts, *arguments)
         # Tagging one result tags the call that made it.
         results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
@@ -55,16 +57,22 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
+def never(*arrays: Array) -> Array:
+    """False, though XLA cannot tell, and so must have these arrays before it goes on."""
+    corners = [x[(0,) * x.ndim].astype(jnp.float32) for x in arrays]
+    return reduce(jnp.logical_or, [(x < 0) & (x > 0) for x in corners])
+
+
 def _is_numeric(value: Any) -> bool:
     return value.size > 0 and str(value.dtype).rstrip("3264") in ("float", "int", "uint", "bool")
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def equations(jaxpr: Any) -> Iterator[Any]:
     for equation in jaxpr.eqns:
         yield equation
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):
-                yield from _equations(inner)
+                yield from equations(inner)
 
 
 def _is_plain(equation: Any) -> bool:

@@ -12,7 +12,7 @@ from scipy import sparse
 from gdlab.model.dense import Dense
 from gdlab.model.design import BLOCK_ENTRIES, Design
 from gdlab.model.problem import Rows
-from gdlab.model.sparse import Pieces, Sparse, cut_into_pieces
+from gdlab.model.sparse import Pieces, Sparse, cut_into_pieces, rounded_up
 
 # On a CPU a stored entry costs about five times an entry of a dense product.
 DENSEST_SPARSE = 0.2
@@ -35,6 +35,7 @@ class Layout:
     block_rows: int
     shards: int  # the rows divide evenly into this many runs of blocks
     bytes: int
+    in_parts: bool = False  # whether each process has only its own devices' rows
 
 
 def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
@@ -43,7 +44,8 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     if rows * width >= (SMALLEST_SPARSE if platform == "cpu" else GPU_DENSE_BYTES // itemsize):
         density = _density(design)
         if density < DENSEST_SPARSE:
-            stored = int(2 * density * rows * width * (4 + itemsize))
+            stored = rounded_up(int(2 * density * rows * width * (4 + itemsize)))
+            rows = rounded_up(rows)
             return Layout(True, dtype, width, rows, rows, 1, stored)
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
     largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
@@ -77,7 +79,7 @@ def row_shapes(layout: Layout) -> Rows:
         return jax.ShapeDtypeStruct(shape, dtype)
 
     def pieces(lines: int) -> Pieces:
-        index, span = shaped(lines, 1, dtype="uint32"), shaped(lines, 2, dtype="uint32")
+        index, span = shaped(lines, 1, 1, dtype="uint32"), shaped(lines, 2, dtype="uint32")
         return Pieces(index, shaped(lines, 1), shaped(lines, dtype="int32"), span)
 
     rows = layout.padded_rows
@@ -88,12 +90,14 @@ def row_shapes(layout: Layout) -> Rows:
 
 def _sparse(design: Design, layout: Layout) -> Sparse:
     matrix, shift = design.sparse_form
-    indptr = np.r_[matrix.indptr, matrix.indptr[-1]]
-    padded = sparse.csr_array((matrix.data, matrix.indices, indptr), (design.n + 1, design.width))
+    indptr = np.pad(matrix.indptr, (0, layout.padded_rows - design.n), "edge")
+    padded = sparse.csr_array(
+        (matrix.data, matrix.indices, indptr), (len(indptr) - 1, design.width)
+    )
     dtype = np.dtype(layout.dtype)
     return Sparse(
         cut_into_pieces(padded, dtype),
-        cut_into_pieces(padded.T.tocsr(), dtype),
+        cut_into_pieces(padded.T.tocsr(), dtype, by_position=design.n > design.width),
         None if shift is None else shift.astype(dtype),  # type: ignore[arg-type]
     )
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from gdlab.model.batching import runs_last
 from gdlab.model.dense import Dense, take_rows
 from gdlab.model.losses import Loss
 from gdlab.model.sparse import Sparse
@@ -28,6 +30,23 @@ class Rows:
         """Multiplies by the shares. A row without a share counts as 0, even if it overflowed."""
         shares = self.shares.reshape(self.shares.shape + (1,) * (per_row.ndim - 1))
         return jnp.where(shares > 0, shares * per_row, 0)
+
+    def weighed(self, function: Callable[[Array, Array], Array], scores: Array) -> Array:
+        """`weigh(function(scores, labels))`, for labels of any shape, with classes after it."""
+        if isinstance(self.features, Dense):
+            return self.weigh(function(scores, self.labels))
+        classes = scores.shape[1:]
+
+        # Sparse products have their runs on the last axis. Keeping them there saves transposing.
+        @runs_last
+        def apply(rows: Rows, scores: Array) -> Array:
+            scores = jnp.moveaxis(scores, 1, -1) if classes else scores
+            shape = scores.shape[: scores.ndim - len(classes)]
+            labels = lax.broadcast_in_dim(rows.labels, shape, (0,))
+            found = function(scores, labels)
+            return rows.weigh(jnp.moveaxis(found, -1, 1) if found.ndim > len(shape) else found)
+
+        return apply(replace(self, features=None), scores)  # type: ignore[arg-type]
 
     def total(self, term: Callable[["Rows"], Any]) -> Any:
         """The sum of `term` over blocks of the rows."""
@@ -87,8 +106,8 @@ class Problem:
         """The scores of some rows, and their part of the loss and of its gradient."""
         assert self.loss is not None
         scores = rows.features.times(weights)
-        value = rows.weigh(self.loss.values(scores, rows.labels)).sum()
-        slopes = rows.weigh(self.loss.slopes(scores, rows.labels))
+        value = rows.weighed(self.loss.values, scores).sum()
+        slopes = rows.weighed(self.loss.slopes, scores)
         return scores, value, rows.features.transposed_times(slopes)
 
     def total(self, term: Callable[[Rows], Any]) -> Any:
@@ -109,7 +128,9 @@ class Problem:
         """The weights with the intercept set to 0."""
         if not self.intercept:
             return weights
-        return jnp.where(lax.broadcasted_iota(jnp.int32, weights.shape, 0) == 0, 0, weights)
+        # A product is a third faster than a `where` in a step on one row.
+        mask = np.minimum(np.arange(len(weights)), 1).astype(weights.dtype)
+        return weights * mask.reshape(-1, *[1] * (weights.ndim - 1))
 
     def add_l2(self, weights: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
         if self.l2 is None:

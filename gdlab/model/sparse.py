@@ -17,7 +17,7 @@ from scipy import sparse
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import take_rows
-from gdlab.model.kernels import kernel_loop
+from gdlab.model.kernels import FOR_CPU, kernel_loop, never
 
 LONGEST_PIECE = 32
 # Adding a piece's sum to its line's costs about as much as this many entries.
@@ -27,13 +27,14 @@ ENTRIES_PER_SCATTER = 6
 class Pieces(NamedTuple):
     """The lines (rows or columns) of a matrix, each filling whole pieces, padded with zeros."""
 
-    position: Array  # (pieces, length)
+    position: Array  # (pieces, length, 1), as a gather takes it
     value: Array  # (pieces, length)
     line: Array  # (pieces,)
     span: Array  # (lines, 2): where each line's entries start and stop, counted over all pieces
 
 
-def cut_into_pieces(matrix: sparse.csr_array, dtype: np.dtype) -> Pieces:
+def cut_into_pieces(matrix: sparse.csr_array, dtype: np.dtype, by_position: bool = False) -> Pieces:
+    """`by_position` puts the pieces in the order in which they gather, and voids `span`."""
     lengths = np.diff(matrix.indptr)
     length = _cheapest_piece_length(lengths)
     counts = np.maximum(-(-lengths // length), 1)
@@ -43,7 +44,18 @@ def cut_into_pieces(matrix: sparse.csr_array, dtype: np.dtype) -> Pieces:
     index, value = np.zeros(filled.shape, np.uint32), np.zeros(filled.shape, dtype)
     index[filled], value[filled] = matrix.indices, matrix.data
     span = np.c_[starts, starts + lengths].astype(np.uint32)
-    return Pieces(index, value, line, span)  # type: ignore[arg-type]
+    if len(line) > len(lengths):
+        order = np.argsort(index[:, 0], kind="stable") if by_position else np.arange(len(line))
+        padding = np.zeros(rounded_up(len(line)) - len(line), int)
+        index, value, line = (x[np.r_[order, padding]] for x in (index, value, line))
+        value[len(order) :] = 0
+    return Pieces(index[..., None], value, line, span)  # type: ignore[arg-type]
+
+
+def rounded_up(count: int) -> int:
+    """At most a sixteenth more, so that data of nearly one size shares compiled programs."""
+    unit = 1 << max(count.bit_length() - 5, 0)
+    return -(-count // unit) * unit
 
 
 def _cheapest_piece_length(lengths: np.ndarray) -> int:
@@ -56,14 +68,26 @@ def _cheapest_piece_length(lengths: np.ndarray) -> int:
 
 @runs_last
 def _product(pieces: Pieces, operand: Array) -> Array:
-    trailing = operand.shape[1:]
-    value = pieces.value.reshape(pieces.value.shape + (1,) * len(trailing))
-    sums = (value * take_rows(operand, pieces.position)).sum(axis=1)
-    if len(pieces.line) == len(pieces.span):
-        return sums
-    return jax.ops.segment_sum(
-        sums, pieces.line, len(pieces.span), indices_are_sorted=True, mode="promise_in_bounds"
-    )
+    trailing, count = operand.shape[1:], len(pieces.line)
+
+    def sums() -> Array:
+        axes = lax.GatherDimensionNumbers(tuple(range(2, operand.ndim + 1)), (0,), (0,))
+        lines = lax.gather(operand, pieces.position, axes, (1, *trailing), mode="promise_in_bounds")
+        return (lax.broadcast_in_dim(pieces.value, lines.shape, (0, 1)) * lines).sum(axis=1)
+
+    # Without the branch, XLA would compute the operand anew for every entry that it gathers.
+    parts = lax.cond(never(pieces.line), lambda: jnp.zeros((count, *trailing), operand.dtype), sums)
+    if count == len(pieces.span):
+        return parts
+
+    def add_piece(i: Array, total: Array) -> Array:
+        line = _at(pieces.line, i)
+        return _put(total, line, _at(total, line) + _at(parts, i))
+
+    zeros = jnp.zeros((len(pieces.span), *trailing), operand.dtype)
+    if trailing and FOR_CPU.get():
+        return kernel_loop(0, count, add_piece, zeros)  # XLA's scatter is not vectorised
+    return zeros.at[pieces.line].add(parts, mode="promise_in_bounds")
 
 
 def _at(array: Array, i: Array) -> Array:

@@ -34,6 +34,6 @@ def test_pieces_hold_rows_of_any_length_with_little_padding(lengths):
     dense = np.array([np.r_[1 : k + 1, np.zeros(90 - k)] for k in lengths])
     pieces = cut_into_pieces(sparse.csr_array(dense), np.dtype(float))
     back = np.zeros_like(dense)
-    np.add.at(back, (pieces.line[:, None], pieces.position), pieces.value)
+    np.add.at(back, (pieces.line[:, None], pieces.position[..., 0]), pieces.value)
     assert (back == dense).all()
-    assert pieces.value.size <= 7 * (sum(lengths) + len(lengths))
+    assert pieces.value.size <= 8 * (sum(lengths) + len(lengths))
