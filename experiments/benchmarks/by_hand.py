@@ -37,16 +37,20 @@ def gd(X: jax.Array, y: jax.Array, rates: jax.Array, steps: int, records: int) -
     return train(rates[0])[None] if len(rates) == 1 else jax.vmap(train)(rates)
 
 
+def sgd_steps(X: jax.Array, y: jax.Array, rate: Any, w: jax.Array, batches: jax.Array) -> jax.Array:
+    def step(w: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
+        return w - rate * jax.grad(loss)(w, X[rows], y[rows]), None
+
+    return jax.lax.scan(step, w, batches)[0]
+
+
 @jax.jit
 def sgd(X: jax.Array, y: jax.Array, rates: jax.Array, batches: jax.Array) -> jax.Array:
     """The loss for each seed, rate and record. `batches` is (seeds, records, steps, size)."""
 
     def train(rate: jax.Array, batches: jax.Array) -> jax.Array:
-        def step(w: jax.Array, rows: jax.Array) -> tuple[jax.Array, None]:
-            return w - rate * jax.grad(loss)(w, X[rows], y[rows]), None
-
         def stretch(w: jax.Array, batches: jax.Array) -> tuple[jax.Array, jax.Array]:
-            w = jax.lax.scan(step, w, batches)[0]
+            w = sgd_steps(X, y, rate, w, batches)
             return w, loss(w, X, y)
 
         return jax.lax.scan(stretch, jnp.zeros(X.shape[1], X.dtype), batches)[1]

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -37,6 +39,28 @@ def ours(path: Path, scale: float) -> np.ndarray:
     return runs["loss"].to_numpy().reshape(-1, SEEDS).mean(axis=1)
 
 
+def draw_batches(n: int, seeds: int, seed: int | None) -> np.ndarray:
+    """Reshuffled rows, as (seeds, records, steps, batch)."""
+    steps = EPOCHS * n // (BATCH * RECORDS)
+    orders = np.random.default_rng(seed).permuted(np.tile(np.arange(n), (seeds, EPOCHS, 1)), axis=2)
+    rows = orders.reshape(seeds, -1)[:, : RECORDS * steps * BATCH]
+    return rows.reshape(seeds, RECORDS, steps, BATCH)
+
+
+def benchopt(path: Path, scale: float) -> np.ndarray:
+    import pandas as pd
+    from benchopt.cli import benchopt as main
+
+    os.environ.update(STUDY_FILE=str(path), STUDY_RATES=json.dumps(rates(scale).tolist()))
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        study = shutil.copytree(Path(__file__).parent / "benchopt_study", Path(folder, "study"))
+        options = f"-r {SEEDS} -n {RECORDS} --no-display --no-cache --output last".split()
+        main(["run", str(study), *options], standalone_mode=False)
+        table = pd.read_parquet(study / "outputs/last.parquet")
+    last = table[table["stop_val"] == table["stop_val"].max()]
+    return last.groupby("p_solver_rate")["objective_value"].mean().to_numpy()
+
+
 def hand_written(path: Path, scale: float) -> np.ndarray:
     from matplotlib.figure import Figure
     from sklearn.datasets import load_svmlight_file
@@ -44,10 +68,7 @@ def hand_written(path: Path, scale: float) -> np.ndarray:
     from experiments.benchmarks import by_hand
 
     X, y = load_svmlight_file(str(path))
-    n, steps = len(y), EPOCHS * len(y) // (BATCH * RECORDS)
-    orders = np.random.default_rng(0).permuted(np.tile(np.arange(n), (SEEDS, EPOCHS, 1)), axis=2)
-    batches = orders.reshape(SEEDS, -1)[:, : RECORDS * steps * BATCH]
-    batches = batches.reshape(SEEDS, RECORDS, steps, BATCH)
+    batches = draw_batches(len(y), SEEDS, 0)
     losses = np.asarray(by_hand.sgd(by_hand.with_ones(X), (y > 0) * 1.0, rates(scale), batches))
     axes = Figure().subplots()
     passes = np.linspace(0, EPOCHS, RECORDS + 1)[1:]
@@ -63,6 +84,11 @@ def hand_written(path: Path, scale: float) -> np.ndarray:
 ROWS = [
     Row(
         "7", "the command with its report: SGD, batch 32, 8 rates × 8 seeds × 10 epochs, a9a", a9a,
-        ours, [Peer("hand-written, one plot", hand_written, 2, cold_target=1)], rtol=0.01,
+        ours,
+        [
+            Peer("hand-written, one plot", hand_written, 2, cold_target=1),
+            Peer("benchopt", benchopt, cold_target=4),
+        ],
+        rtol=0.01,
     )
 ]  # fmt: skip

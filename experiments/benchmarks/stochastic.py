@@ -9,7 +9,7 @@ import numpy as np
 from experiments.benchmarks import workloads
 from experiments.benchmarks.harness import Peer, Row
 
-EPOCHS, L2 = 10, 1e-4
+EPOCHS = 10
 SEEDS, POINTS, TEST_POINTS, EPOCHS_AT_A_TIME = 1000, 100, 1000, 50
 
 
@@ -22,19 +22,20 @@ def _has_intercept(data: Any) -> bool:
     return isinstance(data[0], np.ndarray)
 
 
-def ours(largest: float, count: int, data: Any, scale: float) -> np.ndarray:
+def ours(largest: float, l2: float, count: int, data: Any, scale: float) -> np.ndarray:
     method = {"use": "sgd", "learning_rate": _rates(largest, count, scale)}
-    model = {"l2": L2, "intercept": _has_intercept(data)}
+    model = {"l2": l2, "intercept": _has_intercept(data)}
     return workloads.weights_of(workloads.run(data, method, model=model, epochs=EPOCHS, record=1))
 
 
-def sgd_classifier(largest: float, count: int, data: Any, scale: float) -> np.ndarray:
+def sgd_classifier(largest: float, l2: float, count: int, data: Any, scale: float) -> np.ndarray:
     from joblib import Parallel, delayed
     from sklearn.linear_model import SGDClassifier
 
     def fit(rate: float) -> np.ndarray:
         model = SGDClassifier(
-            "log_loss", alpha=L2, fit_intercept=_has_intercept(data), learning_rate="constant",
+            "log_loss", penalty="l2" if l2 else None, alpha=l2,
+            fit_intercept=_has_intercept(data), learning_rate="constant",
             eta0=rate, max_iter=EPOCHS, tol=None, random_state=0,
         ).fit(*data)  # fmt: skip
         return np.r_[model.intercept_, model.coef_[0]]
@@ -75,19 +76,21 @@ def hand_written_homework(_: None, scale: float) -> list[float]:
 
 
 def _row(
-    name: str, what: str, data: Callable[[], Any], rate: float, count: int, target: float
+    name: str, what: str, data: Callable[[], Any], rate: float, l2: float, count: int, target: float
 ) -> Row:
     work = f"SGD, batch 1, {count} run{'s' * (count > 1)} × {EPOCHS} epochs, {what}"
-    peer = Peer("SGDClassifier", partial(sgd_classifier, rate, count), target)
+    peer = Peer("SGDClassifier", partial(sgd_classifier, rate, l2, count), target)
     # The two shuffle differently, so their losses agree only as two seeds would.
-    return Row(name, work, data, partial(ours, rate, count), [peer], workloads.losses, rtol=0.03)
+    return Row(
+        name, work, data, partial(ours, rate, l2, count), [peer], workloads.losses, rtol=0.03
+    )
 
 
-_DENSE = "dense 30,000 × 120", partial(workloads.dense, 30_000, 120), 1e-3
-_NEWS = "news20", workloads.news20, 0.1
+_DENSE = "dense 30,000 × 120", partial(workloads.dense, 30_000, 120), 1e-3, 0
+_NEWS = "news20 with l2", workloads.news20, 0.1, 1e-4
 ROWS = [
     _row("4", *_DENSE, 64, 10),
-    _row("5", "a9a", partial(workloads.libsvm, "a9a"), 2e-3, 64, 4),
+    _row("5", "a9a", partial(workloads.libsvm, "a9a"), 2e-3, 0, 64, 4),
     _row("6", *_DENSE, 1, 1.5),
     _row("12b", *_NEWS, 1, 1),
     _row("12d", *_NEWS, 16, 2),
