@@ -12,6 +12,7 @@ from jax import Array
 
 from gdlab.engine.loop import Live, take_step
 from gdlab.methods.base import Method, Turn
+from gdlab.model.kernels import equations
 from gdlab.model.layout import Layout, row_shapes
 from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
@@ -93,10 +94,13 @@ def probe(group: Group) -> Traits:
         optimum=shaped(),
     )
     rows = group.batch_size and shaped(group.batch_size, dtype="int32")
-    live = jax.eval_shape(
-        one_step, shaped(group.numbers), problem, shaped(*form.weights_shape), rows,
+    traced, live = jax.make_jaxpr(one_step, return_shape=True)(
+        shaped(group.numbers), problem, shaped(*form.weights_shape), rows,
         shaped(dtype="int64"),
     )  # fmt: skip
+    for equation in equations(traced.jaxpr):  # JAX itself would object only when compiling
+        if equation.primitive.name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":
+            raise TypeError("a random key's seed must be a whole number.")
     method = built[0]
     kept = sum(leaf.size for leaf in jax.tree.leaves(live))
     scratch = method.scratch(form.size) if method.scratch else 0
