@@ -17,7 +17,7 @@ HASTY = """
 from gdlab.cli import main
 from gdlab.engine import training
 from gdlab.experiment import checkpoints
-checkpoints.SECONDS_BETWEEN, checkpoints.MOST_SHARE, training.SECONDS_PER_CALL = 0, 1e9, 0.05
+checkpoints.Checkpoints.due, training.SECONDS_PER_CALL = lambda *_: True, 0.05
 """
 PATIENCE = 180  # seconds; only a command that hangs comes near it
 

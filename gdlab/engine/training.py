@@ -114,7 +114,9 @@ class Training:
         """All that is needed to carry on from here."""
         leaves = [] if self.done else jax.tree.leaves((self.live, self.watch))
         plain = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
-        arrays = {f"leaf{i}": leaf for i, leaf in enumerate(fetch(plain))}
+        # They never change, so whoever writes them can copy them off the devices meanwhile.
+        plain = [x if x.is_fully_addressable else fetch(x) for x in plain]
+        arrays: dict[str, Any] = {f"leaf{i}": leaf for i, leaf in enumerate(plain)}
         return arrays | self.curves.arrays() | {"at": np.array([self.step, self.seconds])}
 
     def _restore(self, saved: dict[str, np.ndarray]) -> None:

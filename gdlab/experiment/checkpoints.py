@@ -8,6 +8,7 @@ PLAN, PLAN.JOB and, for the rows of a long curve that no longer change, PLAN.JOB
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ from gdlab.experiment.runs import Run
 from gdlab.store import Folder
 
 SECONDS_BETWEEN = 4.0
-# A state too large to write in this share of the time is written less often.
-MOST_SHARE = 0.04
+# A state too large to gather from other hosts in this share of the time is saved less often.
+MOST_SHARE = 0.05
 SMALLEST_PIECE_BYTES = 1 << 20
 
 Arrays = dict[str, np.ndarray]
@@ -38,7 +39,8 @@ class Checkpoints:
         self._resumed: set[Job] = set()
         self._found: set[str] = set()
         self._rows_saved = 0  # of the job in hand, in pieces
-        self._saved_at, self._cost = time.monotonic(), 0.0
+        self._saved_at, self._copying = time.monotonic(), 0.0
+        self._writing: Future[None] | None = None
 
     def remaining(
         self, runs: Sequence[Run], jobs: list[Job], cut: Callable[[list[Run]], list[Job]]
@@ -83,7 +85,7 @@ class Checkpoints:
         return {key: each["ids"].astype(str).tolist() for key, each in saved.items() if each}
 
     def load(self, job: Job) -> Arrays | None:
-        self._rows_saved, self._saved_at, self._cost = 0, time.monotonic(), 0.0
+        self._rows_saved, self._saved_at, self._copying = 0, time.monotonic(), 0.0
         if self._folder is None or self._names[job] not in self._found:
             return None
         name, pieces, rows = self._names[job], [], 0
@@ -111,33 +113,50 @@ class Checkpoints:
 
     def due(self, next_call: float) -> bool:
         """Whether to save now, rather than after another call of this many seconds."""
-        interval = max(SECONDS_BETWEEN - next_call, self._cost / MOST_SHARE)
-        return time.monotonic() - self._saved_at > interval
+        interval = max(SECONDS_BETWEEN - next_call, self._copying / MOST_SHARE)
+        busy = self._writing is not None and not self._writing.done()
+        return not busy and time.monotonic() - self._saved_at > interval
 
-    def save(self, job: Job, training: Training) -> None:
-        if self._folder is None:
+    def save(self, job: Job, training: Training, in_background: bool = False) -> None:
+        if (folder := self._folder) is None:
             return
-        name, first = self._names[job], self._rows_saved
-        began = time.monotonic()
+        self.wait()
+        self._saved_at = time.monotonic()
+        name, first, files = self._names[job], self._rows_saved, {}
         arrays = training.saved()
-        fetching = time.monotonic() - began
         # A row may still change until it is measured.
         coming = np.searchsorted(training.tile.records, training.step)
         settled = training.curves.waiting_at[:, 1].min(initial=min(coming, arrays["step"].shape[1]))
-        size = sum(arrays[key][:, first:settled].nbytes for key in BY_ROW)
-        with interruption.saving:
-            if size >= SMALLEST_PIECE_BYTES and not training.done:
-                self._folder.save_checkpoint(f"{name}.{first}", _rows(arrays, first, settled))
-                first = self._rows_saved = int(settled)
-            began = time.monotonic()
-            arrays |= _rows(arrays, first, None) | {"first_row": np.array(first)}
-            self._folder.save_checkpoint(name, arrays)
-        self._saved_at = time.monotonic()
-        self._cost = fetching + self._saved_at - began
+        piece = _rows(arrays, first, settled)
+        if sum(each.nbytes for each in piece.values()) >= SMALLEST_PIECE_BYTES:
+            files[f"{name}.{first}"], first = piece, int(settled)
+        arrays |= _rows(arrays, first, None) | {"first_row": np.array(first)}
+        if in_background:  # training goes on changing the curves, unlike what devices gave
+            arrays |= {key: arrays[key].copy() for key in vars(training.curves)}
+        files[name], self._rows_saved = arrays, first
+        self._copying = time.monotonic() - self._saved_at
+
+        def write() -> None:
+            with interruption.saving:
+                for key, content in files.items():
+                    folder.save_checkpoint(key, content)
+
+        if in_background:
+            writer = ThreadPoolExecutor(1)
+            self._writing = writer.submit(write)
+            writer.shutdown(wait=False)
+        else:
+            write()
+
+    def wait(self) -> None:
+        """Until the last save is written. Raises its error, as that of a full disk."""
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
 
 
 def _rows(arrays: Arrays, start: int, stop: int | None) -> Arrays:
-    return {key: np.ascontiguousarray(arrays[key][:, start:stop]) for key in BY_ROW}
+    return {key: arrays[key][:, start:stop] for key in BY_ROW}
 
 
 def _say(message: str) -> None:

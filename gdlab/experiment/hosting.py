@@ -33,15 +33,18 @@ def train(
         checkpoints.announce(job, training, finished)
         program, runs = (job.group, job.places.shape), len(job.runs)
         training.pace, stopping = paces.get(program, training.pace), False
-        while not (training.done or stopping):
-            began = time.monotonic()
-            training.advance()
-            due = checkpoints.due(time.monotonic() - began)
-            stopping, due, training.pace = _agreed(stop, due, training.pace)
-            # A finished job is saved at once, since the next may take long to compile.
-            if stopping or due or training.done:
-                checkpoints.save(job, training)
-            tell(finished + runs * training.step / (training.total + 1))
+        try:
+            while not (training.done or stopping):
+                began = time.monotonic()
+                training.advance()
+                due = checkpoints.due(time.monotonic() - began)
+                stopping, due, training.pace = _agreed(stop, due, training.pace)
+                # A finished job is saved at once, since the next may take long to compile.
+                if (last := stopping or training.done) or due:
+                    checkpoints.save(job, training, in_background=not last)
+                tell(finished + runs * training.step / (training.total + 1))
+        finally:
+            checkpoints.wait()
         training.measure(len(training.curves.waiting))
         paces[program] = training.pace
         finished += runs
@@ -60,7 +63,7 @@ def _agreed(stop: threading.Event, due: bool = False, pace: int = 1) -> tuple[bo
     stops, dues, paces = zip(*hosts.gather("call", [stop.is_set(), due, pace]), strict=True)
     if any(stops):
         stop.set()
-    return any(stops), any(dues), min(paces)
+    return any(stops), dues[0], min(paces)
 
 
 class LatestData:

@@ -244,11 +244,13 @@ def test_five_seconds_are_lost_at_most(calls, monkeypatch, seconds_a_call):
     monkeypatch.setattr(checkpoints, "time", clock)
     monkeypatch.setattr(hosting, "time", clock)
     saves, save = [0.0], checkpoints.Checkpoints.save
-    monkeypatch.setattr(
-        checkpoints.Checkpoints,
-        "save",
-        lambda *all_: (saves.append(clock.monotonic()), save(*all_)),
-    )
+
+    def listed(self, job, training, in_background):
+        saves.append(clock.monotonic())
+        save(self, job, training, in_background)
+        self.wait()
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", listed)
     run(study(steps=2000))
     assert 2.5 <= np.median(np.diff(saves)) <= np.diff(saves).max() < 5
 
