@@ -9,6 +9,7 @@ import numpy as np
 from gdlab.data.arrays import Arrays
 from gdlab.data.dataset import load
 from gdlab.data.labels import MANY, distinct
+from gdlab.data.ranges import NPY, format_of
 from gdlab.data.sources import open_file
 from gdlab.data.spec import Column, DataSpec
 from gdlab.data.table import Table
@@ -21,9 +22,13 @@ ROWS_TO_HOLD_OUT = 50
 
 def suggest(path: str | Path) -> dict[str, Any]:
     """The keys and values of the section. It has been loaded once, so it is known to work."""
-    source = open_file(Path(path), DataSpec())
+    # A .npy matrix is a table, unless its labels are beside it.
+    beside = Path(path).name != "y.npy" and Path(path).with_name("y.npy").is_file()
+    label: Any = ("y.npy" if beside else -1) if format_of(Path(path)) == NPY else None
+    source = open_file(Path(path), DataSpec(path=Path(path), label=label))
     if isinstance(source, Arrays):
         section: dict[str, Any] = {"standardize": isinstance(source.X, np.ndarray)}
+        section |= {"label": label} if label else {}
         if section["standardize"] and np.isnan(source.X).any():
             section["missing"] = "mean"
     else:

@@ -158,7 +158,7 @@ class _PartDesign(Design):
 
     @cached_property
     def largest_row(self) -> float:
-        own = Design.largest_row.func(self) / self.n
+        own = super().largest_row / self.n
         return self.all_rows * max(hosts.gather("largest row", own))
 
 
@@ -190,7 +190,7 @@ class _PartCase(Case):
             rows = -(-own.n // len(jax.local_devices(backend=platform)))
             ones = np.broadcast_to(1.0, (max(hosts.gather("rows", rows)), own.X.shape[1]))
             one = choose_layout(replace(own, X=ones), dtype, platform)
-            self._layouts[key] = _times(one, devices), test and choose_layout(test, *key)
+            self._layouts[key] = _times(one, devices), choose_layout(test, *key) if test else None
         return self._layouts[key]
 
     def resident(self, form: Form) -> Resident:
