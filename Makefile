@@ -6,7 +6,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench reproduce
+.PHONY: demo test lint bench gpu reproduce
 
 demo: $(VENV)/.installed
 	$(BIN)/gdlab run configs/quickstart.yaml
@@ -23,6 +23,14 @@ lint: $(VENV)/.installed-lint
 # For some rows only: make bench ROWS='1 4'
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m experiments.benchmarks $(ROWS)
+
+# Installs JAX for CUDA and PyTorch. To try it on a CPU that has PyTorch already:
+#   make gpu GPU_EXTRAS=test GPU_OPTIONS=--small
+GPU_EXTRAS ?= test,gpubench
+gpu: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '.[$(GPU_EXTRAS)]' $(PINS)
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python -m experiments.benchmarks.gpu $(GPU_OPTIONS)
 
 reproduce: $(VENV)/.installed
 	$(BIN)/python -m experiments.reproduce
