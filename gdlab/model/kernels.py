@@ -49,6 +49,9 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     arguments = jax.tree.leaves((start, stop, first))
     numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
     if FOR_CPU.get() and numeric and all(map(_is_plain, equations(traced.jaxpr))):
+        # A constant bound would be folded into the kernel, and leave its parameter unused.
+        hidden = never(*traced.consts, *arguments[2:])
+        arguments[:2] = start + hidden, stop + hidden
         results = jax.jit(loop)(traced.consts, *arguments)
         # Tagging one result tags the call that made it.
         results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
