@@ -40,8 +40,14 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     )(start, stop, first)
 
     def loop(captured: list[Any], start: Array, *rest: Array) -> list[Array]:
-        # XLA aborts on a kernel that has an unused parameter, so let the count depend on all.
-        return run(captured, start + never(*captured, *rest), *rest)
+        # XLA aborts on a kernel that has an unused parameter. So the loop waits for them all, and
+        # a result depends on them even if the loop does nothing and is removed.
+        no = never(*captured, *rest, start)
+        head, *others = run(captured, start + no, *rest)
+        origin = (0,) * head.ndim
+        corner = lax.dynamic_slice(head, origin, (1,) * head.ndim)
+        corner = jnp.where(no, jnp.ones_like(corner), corner)
+        return [lax.dynamic_update_slice(head, corner, origin), *others]
 
     def run(captured: list[Any], *arguments: Any) -> list[Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, captured))(*arguments)
