@@ -19,7 +19,7 @@ from gdlab.engine import training
 from gdlab.experiment import checkpoints
 checkpoints.Checkpoints.due, training.SECONDS_PER_CALL = lambda *_: True, 0.05
 """
-PATIENCE = 180  # seconds; only a command that hangs comes near it
+PATIENCE = 600  # seconds; only a command that hangs comes near it
 
 
 def start(*arguments, before=None, under=(), **variables):

@@ -360,7 +360,8 @@ def test_a_full_disk_loses_nothing():
         pytest.skip("may not mount a small disk here")
     script = f"""{HASTY}
 import os, shutil, sys, gdlab
-command, advance = main, training.Training.advance
+command, advance, save = main, training.Training.advance, checkpoints.Checkpoints.save
+checkpoints.Checkpoints.save = lambda self, *a, **k: (save(self, *a, **k), self.wait())
 
 def status(*arguments):
     try:
