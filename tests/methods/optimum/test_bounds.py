@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_digits, load_iris
-from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
 from gdlab.methods.optimum import certificate, equations, frames, solving
@@ -172,9 +172,7 @@ def test_features_whose_squares_overflow_get_no_bound():
 
 def test_setosa_is_separated_and_leaves_the_other_two_classes_loss():
     X, y = load_iris(return_X_y=True)
-    fit = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(X[50:], y[50:] - 1)
-    weights = np.r_[fit.intercept_, fit.coef_[0]]
-    rest = plain.losses(weights, plain.with_ones(X[50:]), y[50:] - 1).sum() / 150
+    rest = -sm.Logit(y[50:] - 1, plain.with_ones(X[50:])).fit(disp=False).llf / 150
     optimum = optimum_of(X, y)
     assert optimum.separation == "quasi-complete"
     assert_bounded(optimum, rest, slack=1e-14)
