@@ -73,7 +73,7 @@ def _require_progress(sweep: Results) -> None:
             raise AssertionError("`passes` fell or is not a number. Look at `extra_passes`.")
         better = last["objective"] < first["objective"] or last["accuracy"] > first["accuracy"]
         # A method may set its own start, so clearly beating all zeros counts too.
-        if not (better or last["objective"] < np.log(2) - 0.1):
+        if not (better or last["loss"] < np.log(2) - 0.1):
             raise AssertionError("Four epochs improved neither the objective nor the accuracy.")
 
 

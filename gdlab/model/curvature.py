@@ -152,6 +152,4 @@ def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
         return lax.fori_loop(start, stop, add_line, gram)
 
     zeros = jnp.zeros((width * width, *factors.shape[1:]), factors.dtype)
-    # Bounds that the compiler knew would leave the kernel with unused parameters.
-    first = jnp.minimum(rows.line[0], 0)
-    return kernel_loop(first, first + len(rows.span), add_row, zeros)
+    return kernel_loop(0, len(rows.span), add_row, zeros)

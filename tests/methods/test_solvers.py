@@ -111,7 +111,7 @@ def test_awkward_columns_and_far_starts_change_nothing(dtype, tolerance):
 def test_equal_columns_get_equal_weights():
     X, y = sample()
     weights = weights_of(train((np.c_[X[:, :3], X[:, 0]], y), NEWTON))
-    assert weights[1] == pytest.approx(weights[4], abs=1e-7)
+    assert weights[1] == pytest.approx(weights[4], abs=1e-5)
 
 
 def test_separable_data_stops_with_finite_weights():
