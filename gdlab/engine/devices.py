@@ -176,13 +176,10 @@ class Placement:
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
             specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
-            before = FOR_CPU.set(self.platform == "cpu")
-            try:
+            with FOR_CPU(self.platform == "cpu"):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
-            finally:
-                FOR_CPU.reset(before)
 
         return jax.jit(on_each_device, compiler_options=_options(self.platform))
 

@@ -78,8 +78,8 @@ class _Problem:
         l2 = float(np.array(l2, first.group.form.dtype))
 
         def without_the_engine() -> list[Check]:
-            FOR_CPU.set(first.devices[0].platform == "cpu")  # in this thread alone
-            with numerics(), np.errstate(all="ignore"), jax.default_device(first.devices[0]):
+            hints = FOR_CPU(first.devices[0].platform == "cpu")
+            with numerics(), hints, np.errstate(all="ignore"), jax.default_device(first.devices[0]):
                 return subject.checks(jax.device_put(alone.train), points, l2)
 
         # Most of the time goes on compiling, which two threads can do at once.

@@ -5,7 +5,6 @@ more than a small step's arithmetic. XLA does this by itself only for the very s
 """
 
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from functools import reduce
 from math import prod
 from typing import Any
@@ -30,7 +29,8 @@ PLAIN_OPERATIONS = frozenset(
 # Past this many multiplications, a product of two matrices is faster in a library.
 LARGEST_PRODUCT = 1 << 14
 # Whether the code being traced is for a CPU. Another compiler is not given its hints.
-FOR_CPU = ContextVar("FOR_CPU", default=True)
+# JAX keeps its traces under each value apart, which it would not for a plain variable.
+FOR_CPU = jax.make_user_context(True)
 
 
 def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
@@ -39,11 +39,11 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
         lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
     )(start, stop, first)
 
-    def loop(captured: list[Any], start: Array, *rest: Array) -> list[Array]:
+    def loop(captured: list[Any], start: Array, stop: Array, *first: Array) -> list[Array]:
         # XLA aborts on a kernel that has an unused parameter. So the loop waits for them all, and
         # a result depends on them even if the loop does nothing and is removed.
-        no = never(*captured, *rest, start)
-        head, *others = run(captured, start + no, *rest)
+        no = never(*captured, start, stop)
+        head, *others = run(captured, start + no, stop, *first)
         origin = (0,) * head.ndim
         corner = lax.dynamic_slice(head, origin, (1,) * head.ndim)
         corner = jnp.where(no, jnp.ones_like(corner), corner)
@@ -54,7 +54,7 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
 
     arguments = jax.tree.leaves((start, stop, first))
     numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
-    if FOR_CPU.get() and numeric and all(map(_is_plain, equations(traced.jaxpr))):
+    if FOR_CPU.value and numeric and all(map(_is_plain, equations(traced.jaxpr))):
         # A constant bound would be folded into the kernel, and leave its parameter unused.
         hidden = never(*traced.consts, *arguments[2:])
         arguments[:2] = start + hidden, stop + hidden

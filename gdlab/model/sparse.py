@@ -85,7 +85,7 @@ def _product(pieces: Pieces, operand: Array) -> Array:
         return _put(total, line, _at(total, line) + _at(parts, i))
 
     zeros = jnp.zeros((len(pieces.span), *trailing), operand.dtype)
-    if trailing and FOR_CPU.get():
+    if trailing and FOR_CPU.value:
         return kernel_loop(0, count, add_piece, zeros)  # XLA's scatter is not vectorised
     return zeros.at[pieces.line].add(parts, mode="promise_in_bounds")
 

@@ -208,11 +208,8 @@ def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Arra
 @jax.jit
 def _forward(problem: Problem, weights: Array, vector: Array) -> tuple[Array, Array]:
     # The hint that makes a loop one kernel does not survive forward mode, and XLA aborts on it.
-    token = FOR_CPU.set(False)
-    try:
+    with FOR_CPU(False):
         slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
-    finally:
-        FOR_CPU.reset(token)
     return slope, problem.hessian_vector(weights, vector)
 
 
