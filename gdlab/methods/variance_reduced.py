@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn
-from gdlab.methods.search import choose
 from gdlab.model.batching import any_run
 from gdlab.model.dense import take_rows
 from gdlab.model.problem import Problem
@@ -37,7 +36,9 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
         due = lax.rem(turn.t, jnp.maximum(period, 1).astype(turn.t.dtype)) == 0
 
         def moved(_: Array, anchor: Anchor) -> Anchor:
-            return choose(due, Anchor(weights, _loss_gradient(turn)), anchor)
+            # Unless the gradient depends on the loop's state, XLA hoists it out, into every step.
+            at = jnp.where(due, weights, anchor.weights)
+            return Anchor(at, _loss_gradient(replace(turn, weights=at)))
 
         # A loop of no or one iteration works in place, where a `cond` copies its operands.
         anchor = lax.fori_loop(0, any_run(due).astype(jnp.int32), moved, anchor)
