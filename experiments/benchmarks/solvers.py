@@ -12,8 +12,7 @@ from experiments.benchmarks import workloads
 from experiments.benchmarks.harness import Peer, Row
 
 GAP = 1e-9
-# Its `sag` and `saga` need several times as long as these on every set here.
-SCIKIT_LEARN = ("newton-cholesky", "newton-cg", "lbfgs", "liblinear")
+SCIKIT_LEARN = ("newton-cholesky", "newton-cg", "lbfgs", "liblinear", "sag")
 SAGA_EPOCHS = 10
 
 
@@ -46,7 +45,9 @@ def _solve(solver: str, rows: Any, scale: float, tolerance: float) -> np.ndarray
     from sklearn.linear_model import LogisticRegression
 
     settings = {"C": 1 / scale, "fit_intercept": False, "tol": tolerance, "max_iter": 1000}
-    return LogisticRegression(solver=solver, **settings).fit(*rows).coef_[0]
+    # Newer releases prefer `alpha` to `C`, which older ones lack.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return LogisticRegression(solver=solver, **settings).fit(*rows).coef_[0]
 
 
 def _contest(load: Callable[[], Any]) -> Contest:
