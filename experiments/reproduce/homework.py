@@ -71,7 +71,7 @@ def surface(figure: Figure) -> list[Finding]:
         u, v = np.moveaxis(w, -1, 0)
         return (u * np.exp(v) - 2 * v * np.exp(-u)) ** 2
 
-    contours(left, error, (-0.6, 1.2), (-0.4, 1.2))
+    contours(left, error, (-0.6, 1.2), (-0.6, 1.2))
     trail(left, weights, 0)
     left.set(xlabel="u", ylabel="v")
     results.plot(x="step", y="objective", ax=right)

@@ -92,7 +92,7 @@ def squared_error(figure: Figure) -> list[Finding]:
         # The squared error has no certified optimum, so both are measured from where they end.
         loss = curve(results, run_id)["loss"]
         left_to_go = (loss - loss.iloc[-1]) / (loss[0] - loss.iloc[-1])
-        right.plot(left_to_go[:41], "os"[colour] + "-", label=planes[colour].get_title())
+        right.plot(left_to_go[:61], "os"[colour] + "-", label=planes[colour].get_title())
         steps = (left_to_go < 0.1).idxmax()
         findings.append(Finding(f"steps for 90% of the fall, {name}", steps, shown[name]))
     right.set(xlabel="steps", ylabel="share of the fall still to come")
@@ -134,6 +134,9 @@ def _classifiers(
             Finding(f"{name}, test error", 1 - run["test_accuracy"], "", outside),
         ]
     axes[0].set(xlabel="updates", ylabel="share of rows wrong", title="training rows", yscale="log")
+    axes[0].set_yticks(ticks := [0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5], map(str, ticks))
+    axes[0].minorticks_off()
+    axes[0].autoscale(axis="y")
     axes[1].set(xlabel="updates", title="test rows")
     figure.legend(handles=list(axes[0].lines), loc="outside lower center", ncols=4)
     return findings

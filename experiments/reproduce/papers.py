@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from experiments.reproduce.studies import Finding, curve, first_runs, path, study
 
-LONG_RUN = ("steps=2^20", "record={log: 200}")
+LONG_RUN = ("steps=2^18", "record={log: 200}")
 HARD_MARGIN = np.array([0.5, 0.5])
 
 
@@ -30,7 +30,7 @@ def large_steps(figure: Figure) -> list[Finding]:
         findings += [
             Finding(f"η = {rate}, last rise at step", max(rises, default=0), shown, last_rise),
             Finding(f"η = {rate}, loss at step 1,024", loss[1024], "", final, 6),
-            Finding(f"η = {rate}, η·t·loss at 2^20", scaled.iloc[-1], "bounded", "tends to 25"),
+            Finding(f"η = {rate}, η·t·loss at 2^18", scaled.iloc[-1], "bounded", "tends to 25"),
         ]
     right.axhline(25, color="grey", linestyle=":", label="1/margin² = 25")
     left.set(xlabel="steps t", ylabel="training loss")
@@ -78,15 +78,15 @@ def reshuffling(figure: Figure) -> list[Finding]:
     results = study("papers/reshuffling")
     results.plot(x="passes", y="gap", ax=figure.subplots())
     figure.set_figwidth(5.5)
-    gaps = results.runs.groupby("method")["gap"].median()
-    plotted = {
-        "reshuffle": "1e-9 to 1e-7",
-        "shuffle once": "about 2e-8",
-        "replacement": "about 3e-6",
-    }
+    curves = results.curves.merge(results.runs[["run_id", "method"]])
+    gaps = curves.groupby(["method", "step"])["gap"].median()
+    last_tenth = gaps["reshuffle"].loc[0.9 * curves["step"].max() :]
     return [
         Finding("minimum", results.runs["optimum"].iloc[0], "", "0.21370563238749", 14),
-        *(Finding(f"median final gap, {name}", gaps[name], plotted[name]) for name in plotted),
+        Finding("reshuffle, least gap of the last 25 epochs", last_tenth.min(), "about 1e-9"),
+        Finding("reshuffle, greatest", last_tenth.max(), "about 1e-7"),
+        Finding("shuffle once, final gap", gaps["shuffle once"].iloc[-1], "about 2e-8"),
+        Finding("replacement, final gap", gaps["replacement"].iloc[-1], "about 3e-6"),
     ]
 
 
