@@ -259,3 +259,29 @@ def test_slurm_tasks_that_see_the_same_gpus_take_one_each(nodes, visible, expect
     monkeypatch.setenv("SLURM_LOCALID", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert cluster._own_gpus(4) == expected
+
+
+TWO_CALLS_THEN_A_DEATH = f"""{HASTY}
+import os, sys, gdlab
+from tests.plain import sample
+options = {{"coordinator": "{ADDRESS}", "processes": 2, "process_id": int(sys.argv[1])}}
+config = {{"methods": [{{"use": "gd"}}], "steps": 5, "gap": False}}
+data = sample(20_000, 30)  # its rows are split, so the first waits for the second in a sum
+
+def main():
+    for _ in range(2):
+        print(">", gdlab.run(config, data, distributed=options).runs["objective"][0], flush=True)
+    if options["process_id"]:
+        training.Training.advance = lambda _: os.kill(os.getpid(), 9)
+    gdlab.run(config, data, distributed=options)
+"""
+
+
+def test_from_python_all_get_the_results_and_a_death_inside_a_step_is_noticed(network):
+    root = Path(__file__).parents[2]
+    first, second = (network(i, before=TWO_CALLS_THEN_A_DEATH, PYTHONPATH=root) for i in range(2))
+    (found, said), (other, _) = finish(first, 3), finish(second, -9)
+    assert said.splitlines()[-1] == f"gdlab: {cluster.LOST}"
+    alone = gdlab.run({"methods": [{"use": "gd"}], "steps": 5, "gap": False}, sample(20_000, 30))
+    objectives = np.array(re.findall(r"> (0\.\d+)", found + other), float)
+    np.testing.assert_allclose(objectives, [alone.runs["objective"][0]] * 4, rtol=1e-10)
