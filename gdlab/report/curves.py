@@ -199,7 +199,9 @@ def _draw_bound(
         return []
     curves = ranking.stored.rows("curves", runs["run_id"])
     start_gap = curves["gap"][curves["step"] == 0].max()
-    steps = np.linspace(0, runs["step"].max(), 200)
+    # Whole steps, spread to suit a linear axis and a log one.
+    last = runs["step"].max()
+    steps = np.union1d(np.linspace(0, last, 200).round(), np.geomspace(1, last, 100).round())
     bound = gd_bound(ranking.written[index], runs, start_gap, steps)
     if bound is None:
         return []

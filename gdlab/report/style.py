@@ -127,8 +127,9 @@ def picture(
     if entries:
         texts = [labels.plain(text, LEGEND_CHARACTERS) for _, text in entries]
         columns = min(len(texts), max(1, LEGEND_CHARACTERS // (max(map(len, texts)) + 8)))
-        _grow(figure, below=0.04 + 0.172 * math.ceil(len(texts) / columns))
-        place = {"loc": "lower center", "ncols": columns, "borderaxespad": 0.2}
+        rows = math.ceil(len(texts) / columns)
+        _grow(figure, below=0.04 + 0.172 * rows)
+        place = {"loc": "lower center", "ncols": math.ceil(len(texts) / rows), "borderaxespad": 0.2}
         legend(figure, [handle for handle, _ in entries], texts, **place)
     return Picture(name, f"{caption} ({title})" if title else caption, figure)
 
