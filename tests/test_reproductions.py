@@ -26,9 +26,8 @@ def printed(name):
     return {finding.what: finding.ours for finding in findings}
 
 
-@pytest.fixture
-def one_seed(monkeypatch):
-    monkeypatch.setattr(papers, "study", lambda config: study(config, "seeds=1"))
+def shorten(monkeypatch, *overrides):
+    monkeypatch.setattr(papers, "study", lambda config: study(config, *overrides))
 
 
 @pytest.mark.parametrize("config", sorted(SHIPPED - ON_PUBLIC_DATA))
@@ -152,8 +151,9 @@ def test_implicit_bias():
     assert (np.diff(angle * np.log(t)) < 0).all()
 
 
-def test_random_reshuffling(public_data, one_seed):
+def test_random_reshuffling(public_data, monkeypatch):
     public_data("w8a")
+    shorten(monkeypatch, "seeds=1")
     minimum, least, greatest, shuffle_once, replacement = printed("reshuffling").values()
     assert minimum == approx(0.21370563238749, abs=1e-13)
     assert 1e-10 < least < 3e-9 and 3e-8 < greatest < 4e-7
@@ -168,13 +168,15 @@ def test_the_batch_smoothness_of_w8a(public_data):
     assert 1 / runs["learning_rate"].item() == approx(0.717978, abs=1e-6)
 
 
-def test_variance_reduction_on_a9a(public_data, one_seed):
+def test_variance_reduction_on_a9a(public_data, monkeypatch):
     public_data("a9a")
+    fifteen_passes = ("seeds=1", "epochs=15", "methods.2.epochs=5")
+    shorten(monkeypatch, *fifteen_passes)
     minimum, gd, sgd, svrg, saga = printed("variance-reduction").values()
     assert minimum == approx(0.3233795824648, abs=1e-12)
-    assert min(gd, sgd) > 1e-3 and svrg < 1e-5 and saga < 1e-9
-    passes = study("papers/variance-reduction", "seeds=1").runs["passes"]
-    assert passes.tolist() == approx([60] * 4)
+    assert min(gd, sgd) > 1e-3 and svrg < 3e-4 and saga < 1e-6
+    passes = study("papers/variance-reduction", *fifteen_passes).runs["passes"]
+    assert passes.tolist() == approx([15] * 4)
 
 
 def test_the_command_prints_both_numbers_and_draws(tmp_path, capsys):

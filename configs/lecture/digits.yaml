@@ -2,6 +2,7 @@
 data: {name: digit_features, classes: [1, 5], standardize: true, test: 0.25}
 steps: 1000
 record: {every: 1}
+gap: false
 select: accuracy
 methods:
   - pla

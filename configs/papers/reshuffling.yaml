@@ -4,7 +4,7 @@ data: {name: w8a}
 model: {intercept: false, l2: L/sqrt(n)}
 epochs: 250
 seeds: 3
-record: 120    # mostly inside epochs, where shuffling is further off than at their ends
+record: {every: 245}    # 2.5 epochs: reshuffling is far nearer at an epoch's end than in its middle
 methods:
   - &shuffled
     use: sgd

@@ -98,5 +98,5 @@ def variance_reduction(figure: Figure) -> list[Finding]:
     theory = {"gd": "slow", "sgd": "stalls", "svrg": "a linear rate", "saga": "a linear rate"}
     return [
         Finding("minimum", results.runs["optimum"].iloc[0], "", "0.3233795824648", 13),
-        *(Finding(f"median gap at 60 passes, {name}", gaps[name], theory[name]) for name in theory),
+        *(Finding(f"median final gap, {name}", gaps[name], theory[name]) for name in theory),
     ]
