@@ -1,6 +1,7 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import os
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -22,6 +23,8 @@ app = typer.Typer(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Importing and tracing make many objects and little garbage, so look for it less often.
+    gc.set_threshold(100_000)
     try:
         app(arguments, prog_name="gdlab")
     except InputError as error:

@@ -32,7 +32,8 @@ def ours(path: Path, scale: float) -> np.ndarray:
     config = {"data": {"path": str(path)}, "epochs": EPOCHS, "seeds": SEEDS, "methods": [method]}
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         Path(folder, "study.yaml").write_text(json.dumps(config))
-        cli.app(["run", f"{folder}/study.yaml", "--out", f"{folder}/out"], standalone_mode=False)
+        with contextlib.suppress(SystemExit):
+            cli.main(["run", f"{folder}/study.yaml", "--out", f"{folder}/out"])
         import pandas as pd
 
         runs = pd.read_parquet(f"{folder}/out/runs.parquet")

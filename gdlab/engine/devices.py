@@ -176,7 +176,9 @@ class Placement:
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
             specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
-            with FOR_CPU(self.platform == "cpu"):
+            # A CPU's products have full precision anyway; asking for it stops XLA vectorising them.
+            on_cpu = self.platform == "cpu"
+            with FOR_CPU(on_cpu), jax.default_matmul_precision(None if on_cpu else "highest"):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
@@ -185,9 +187,9 @@ class Placement:
 
 
 def _options(platform: str) -> dict[str, Any]:
-    # By default sums go to YNNPACK too, which makes XLA write out every gather in full first.
-    only_products = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    return only_products if platform == "cpu" else {}
+    # To hand a sum to YNNPACK, XLA first writes out every gather in full. Its products of blocks
+    # are no faster than Eigen's either.
+    return {"xla_cpu_experimental_ynn_fusion_type": ""} if platform == "cpu" else {}
 
 
 def fetch(tree: Any) -> Any:

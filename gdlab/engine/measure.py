@@ -25,6 +25,9 @@ MEASURES = ("objective", "loss", "grad_norm", "accuracy", "test_loss", "test_acc
 # A call with this many multiplications costs no more than its overhead, so it is never made
 # smaller. That lets studies of any size on small data share one program.
 FREE_WORK = 1 << 21
+# Sparse rows are not cut into blocks. With more points, each call would get fresh memory from the
+# system for their scores, which takes longer than computing them.
+FEWEST_SPARSE_POINTS = 16
 
 
 def _is_wrong(scores: Array, labels: Array) -> Array:
@@ -133,7 +136,9 @@ def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> i
     needed = 4 * (rows + form.size) * on_a_device * np.dtype(form.dtype).itemsize
     most = memory_for_runs(devices, form.data_bytes) // needed
     if devices[0].platform == "cpu":
-        fewest = FEWEST_RUNS // (2 if form.sparse else 1) // form.outputs // on_a_device
+        fewest = (
+            (FEWEST_SPARSE_POINTS if form.sparse else FEWEST_RUNS) // form.outputs // on_a_device
+        )
         most = min(most, max(CACHED_NUMBERS // (max(rows, form.size) * on_a_device), fewest))
     work = (form.layout.padded_rows if form.layout else 1) * (form.size + 32) * streams
     wanted = max(wanted, FREE_WORK // work)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -70,8 +70,8 @@ class Training:
 
         small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
         on_cpu = placement.devices[0].platform == "cpu"
-        program = Program(group.build, placement.stacked, small_steps and on_cpu)
-        first_states, self._advance = _compiled(program, placement)
+        self._program = Program(group.build, placement.stacked, small_steps and on_cpu)
+        first_states, _ = _compiled(self._program, placement)
         self.settings, weights, zeros, running = placement.put_streams(
             (tile.settings, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
         )
@@ -148,6 +148,16 @@ class Training:
         streams = self._batches(stop), self.settings, self.live, self.watch
         self.live, self.watch, seen = self._advance(self.data.on(tile.placement), clock, streams)
         return fetch((self.watch.stopped_at, seen if stop > records[0] else None))
+
+    def _advance(self, *arguments: Any) -> tuple[Live, Watch, Seen]:
+        try:
+            return _compiled(self._program, self.tile.placement)[1](*arguments)
+        except jax.errors.JaxRuntimeError:
+            if not self._program.small_steps:
+                raise
+        # JAX 0.10 cannot put some fused products in a kernel, which shows only on compiling it.
+        self._program = replace(self._program, small_steps=False)
+        return self._advance(*arguments)
 
     def _batches(self, stop: int) -> Batches | None:
         samplers = self.tile.samplers

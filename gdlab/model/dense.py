@@ -26,6 +26,8 @@ class Dense:
 
     def transposed_times(self, slopes: Array) -> Array:
         """Xᵀ s"""
+        if len(self.matrix) == 1:
+            slopes = lax.optimization_barrier(slopes)  # or XLA computes them inside the update
         return jnp.moveaxis(jnp.tensordot(slopes, self.matrix, axes=(0, 0)), -1, 0)
 
     def take(self, rows: Array) -> "Dense":

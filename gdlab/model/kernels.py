@@ -1,7 +1,8 @@
 """Loops that XLA's CPU backend compiles whole, to machine code.
 
 Otherwise its runtime dispatches each operation of each iteration at some 20 ns apiece, which is
-more than a small step's arithmetic. XLA does this by itself only for the very smallest loops.
+more than a small step's arithmetic. Before JAX 0.12, XLA does this by itself only for the very
+smallest loops.
 """
 
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ PLAIN_OPERATIONS = frozenset(
 )
 # Past this many multiplications, a product of two matrices is faster in a library.
 LARGEST_PRODUCT = 1 << 14
+SMALL_CONSTANT = 64
+NEEDS_HINT = jax.__version_info__ < (0, 12)
 # Whether the code being traced is for a CPU. Another compiler is not given its hints.
 # JAX keeps its traces under each value apart, which it would not for a plain variable.
 FOR_CPU = jax.make_user_context(True)
@@ -35,14 +38,20 @@ FOR_CPU = jax.make_user_context(True)
 
 def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
     """`lax.fori_loop`, as one kernel if the body is plain enough."""
+    if not (FOR_CPU.value and NEEDS_HINT):
+        return lax.fori_loop(start, stop, body, first)
     traced, shapes = jax.make_jaxpr(
         lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
     )(start, stop, first)
 
-    def loop(captured: list[Any], start: Array, stop: Array, *first: Array) -> list[Array]:
+    known = {i: x for i, x in enumerate(traced.consts) if not isinstance(x, jax.core.Tracer)}
+    unknown = {i: x for i, x in enumerate(traced.consts) if i not in known}
+
+    def loop(unknown: dict[int, Array], start: Array, stop: Array, *first: Array) -> list[Array]:
         # XLA aborts on a kernel that has an unused parameter. So the loop waits for them all, and
         # a result depends on them even if the loop does nothing and is removed.
-        no = never(*captured, start, stop)
+        no = never(*unknown.values(), start, stop)
+        captured = [x for _, x in sorted((known | unknown).items())]
         head, *others = run(captured, start + no, stop, *first)
         origin = (0,) * head.ndim
         corner = lax.dynamic_slice(head, origin, (1,) * head.ndim)
@@ -54,11 +63,11 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
 
     arguments = jax.tree.leaves((start, stop, first))
     numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
-    if FOR_CPU.value and numeric and all(map(_is_plain, equations(traced.jaxpr))):
-        # A constant bound would be folded into the kernel, and leave its parameter unused.
-        hidden = never(*traced.consts, *arguments[2:])
-        arguments[:2] = start + hidden, stop + hidden
-        results = jax.jit(loop)(traced.consts, *arguments)
+    if numeric and all(map(_is_plain, equations(traced.jaxpr))):
+        # XLA would fold a small constant into the kernel, and leave its parameter unused.
+        no = never(*unknown.values(), *arguments[2:])
+        hidden = (x + no if jnp.size(x) <= SMALL_CONSTANT else x for x in arguments)
+        results = jax.jit(loop)(unknown, *hidden)
         # Tagging one result tags the call that made it.
         results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
     else:

@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -34,7 +34,7 @@ class Layout:
     padded_rows: int
     block_rows: int
     shards: int  # the rows divide evenly into this many runs of blocks
-    bytes: int
+    bytes: int = field(compare=False)
     in_parts: bool = False  # whether each process has only its own devices' rows
 
 
@@ -44,7 +44,7 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     if rows * width >= (SMALLEST_SPARSE if platform == "cpu" else GPU_DENSE_BYTES // itemsize):
         density = _density(design)
         if density < DENSEST_SPARSE:
-            stored = rounded_up(int(2 * density * rows * width * (4 + itemsize)))
+            stored = int(2 * density * rows * width * (4 + itemsize))
             rows = rounded_up(rows)
             return Layout(True, dtype, width, rows, rows, 1, stored)
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
@@ -52,7 +52,7 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     shards = devices if rows > cached_rows * devices else 1
     blocks = -(-rows // (largest * shards)) * shards
     # Rounding up also lets folds, whose sizes differ by a row, share one compiled program.
-    block_rows = -(-rows // (blocks * 8)) * 8
+    block_rows = -(-(rows if blocks > 1 else rounded_up(rows)) // (blocks * 8)) * 8
     padded = blocks * block_rows
     return Layout(False, dtype, width, padded, block_rows, shards, padded * width * itemsize)
 

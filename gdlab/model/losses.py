@@ -25,7 +25,7 @@ def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
     margins = _margins(scores, labels)
     # Unlike abs and max, a `where` gives 0 to one smooth branch, so derivatives there are right.
     right = margins >= 0
-    return jnp.log1p(jnp.exp(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
+    return _log1p(jnp.exp(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
 
 
 def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
@@ -60,6 +60,22 @@ def hinge(scores: Array, labels: Array) -> Array:
 def exponential(scores: Array, labels: Array) -> Array:
     """exp(-m) of the margin m."""
     return jnp.exp(-_margins(scores, labels))
+
+
+@jax.custom_jvp
+def _log1p(x: Array) -> Array:
+    """log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x)).
+
+    XLA's own is not vectorised on a CPU, and took half the time of scoring a run.
+    """
+    ratio = x / (2 + x)
+    square, total = ratio * ratio, jnp.zeros_like(x)
+    for k in reversed(range(17 if x.dtype == jnp.float64 else 8)):
+        total = total * square + 2 / (2 * k + 1)
+    return ratio * total
+
+
+_log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 
 def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:

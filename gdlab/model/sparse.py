@@ -19,7 +19,8 @@ from gdlab.model.batching import runs_last
 from gdlab.model.dense import take_rows
 from gdlab.model.kernels import FOR_CPU, kernel_loop, never
 
-LONGEST_PIECE = 32
+# Few, so that like data sets choose alike. XLA splits a longer sum, and writes out its terms.
+PIECE_LENGTHS = (1, 2, 4, 6, 8, 12, 16, 24, 32)
 # Adding a piece's sum to its line's costs about as much as this many entries.
 ENTRIES_PER_SCATTER = 6
 
@@ -60,7 +61,7 @@ def rounded_up(count: int) -> int:
 
 def _cheapest_piece_length(lengths: np.ndarray) -> int:
     distinct, lines = np.unique(np.maximum(lengths, 1), return_counts=True)
-    candidates = np.arange(1, LONGEST_PIECE + 1)
+    candidates = np.array(PIECE_LENGTHS)
     pieces = -(-distinct // candidates[:, None]) @ lines
     scattered = pieces > len(lengths)
     return int(candidates[np.argmin(pieces * (candidates + ENTRIES_PER_SCATTER * scattered))])

@@ -105,6 +105,23 @@ def test_a_number_that_sets_a_shape_is_compiled_in():
     close(weights_of(results, 1), descend(A, y, 0.1, 1)[-1])
 
 
+def test_a_small_step_with_a_product_that_xla_fuses():
+    matrix = np.random.default_rng(0).normal(size=(41, 41)) / 41
+
+    def mixing():
+        def step(mixer, turn):
+            return gdlab.Step(mixer @ turn.weights + turn.gradient, mixer)
+
+        return gdlab.Method(lambda w, problem: jnp.asarray(matrix), step)
+
+    X, y = sample(d=40)
+    w = np.zeros(41)
+    for i in range(3):
+        w = matrix @ w + plain.gradient(w, with_ones(X)[[i]], y[[i]])
+    method = {"use": mixing, "batch_size": 1, "sampling": "cyclic"}
+    close(weights_of(train((X, y), method, steps=3)), w)
+
+
 def test_little_memory_and_short_calls_change_nothing(monkeypatch):
     method = {"use": "optax.adam", "learning_rate": [0.01, 0.02, 0.05], "batch_size": 7}
     config = {"seeds": 3, "epochs": 4, "tolerance": {"move": 0.2}}

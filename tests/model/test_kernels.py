@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gdlab.model.kernels import kernel_loop
+from gdlab.model.kernels import NEEDS_HINT, kernel_loop
 
 BODIES = {
     "plain": (lambda i, w, x: w + x[i], True),
@@ -28,4 +28,4 @@ def test_equals_an_ordinary_loop(name, stop):
     for i in range(stop):
         expected = body(i, expected, jnp.asarray(x))
     np.testing.assert_allclose(looped(w, x), expected, rtol=1e-4)
-    assert ("xla_cpu_small_call" in looped.lower(w, x).as_text()) == is_kernel
+    assert ("xla_cpu_small_call" in looped.lower(w, x).as_text()) == (is_kernel and NEEDS_HINT)
