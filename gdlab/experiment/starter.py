@@ -32,20 +32,44 @@ methods:
   # - use: my_file.py:my_method # or your own
   #   learning_rate: 0.1/sqrt(1 + t)
 """
+# Past this many weights, a sweep and a certified optimum take minutes.
+MOST_WEIGHTS_SWEPT = 100_000
+_TRAINING_WHEN_WIDE = """\
+model:
+  l2: 1/n                       # a formula goes wherever a number does; n is the training rows
+steps: 100
+record: 5
+gap: false                      # proving the optimum takes long with this many weights
+methods:
+  - use: lbfgs                  # needs no step size
+"""
 
 
 def starter(file: Path | None = None) -> str:
     """A config for a data file, or for a bundled set. It runs wherever it is saved."""
     data: dict[str, Any] = {"name": "breast_cancer", "standardize": True, "test": 0.2}
+    training = _TRAINING
     if file is not None:
         from gdlab.data.suggest import suggest
 
         data = suggest(file.expanduser().absolute())
+        if _count_weights(data) > MOST_WEIGHTS_SWEPT:
+            training = _TRAINING_WHEN_WIDE
     lines = ["# Save this as study.yaml, then: gdlab run study.yaml", "data:"]
     for key, value in data.items():
         line = f"  {key}: {_yaml(value)}"
         lines.append(f"{line:<31} # {_DATA_COMMENTS[key]}" if key in _DATA_COMMENTS else line)
-    return "\n".join([*lines, _TRAINING])
+    return "\n".join([*lines, training])
+
+
+def _count_weights(data: dict[str, Any]) -> int:
+    from gdlab.data.dataset import load
+    from gdlab.experiment.study import load_study
+
+    spec = load_study({"data": data}).settings[0].data
+    assert spec is not None
+    dataset = load(spec)
+    return len(dataset.features) * (len(dataset.classes) - 1)
 
 
 def _yaml(value: Any) -> str:
