@@ -94,11 +94,19 @@ def _ratio(theirs: float, ours: float, target: float | None) -> str:
 
 def _time(row: Row, side: str, folder: Path, warm_calls: int) -> Timing:
     command = [sys.executable, "-m", __package__ + ".worker", row.name, side, folder, warm_calls]
-    # Programs are compiled afresh, while Matplotlib keeps its list of fonts for both sides.
-    fonts = os.environ.get("MPLCONFIGDIR", Path(tempfile.gettempdir()) / "gdlab-benchmark-fonts")
-    caches = {"XDG_CACHE_HOME": str(folder / "cache"), "MPLCONFIGDIR": str(fonts)}
-    subprocess.run([*map(str, command), str(time.time())], check=True, env=os.environ | caches)
+    variables = os.environ | caches_in(folder / "cache")
+    subprocess.run([*map(str, command), str(time.time())], check=True, env=variables)
     return pickle.loads((folder / "timing").read_bytes())
+
+
+def caches_in(folder: Path) -> dict[str, str]:
+    """Variables that move the compile cache, and leave the data sets and Matplotlib's fonts."""
+    import matplotlib
+
+    from gdlab.data.collection import data_folder
+
+    fonts, data = matplotlib.get_cachedir(), str(data_folder())
+    return {"XDG_CACHE_HOME": str(folder), "MPLCONFIGDIR": fonts, "GDLAB_DATA": data}
 
 
 def work(row: Row, name: str, folder: Path, warm_calls: int, started: float) -> None:

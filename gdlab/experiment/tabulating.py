@@ -97,17 +97,27 @@ def _curves(lines: list[_Line], lengths: np.ndarray) -> dict[str, np.ndarray]:
 def _runs(lines: list[_Line], last: dict[str, np.ndarray], smoothness: bool) -> pd.DataFrame:
     shared = {line.run.resolved: line.run for line in lines}
     place = {resolved: i for i, resolved in enumerate(shared)}
-    codes = [place[line.run.resolved] for line in lines]
-    settings = pd.DataFrame([_setting_columns(run, smoothness, last) for run in shared.values()])
-    settings = settings.take(codes).reset_index(drop=True)
+    codes = np.array([place[line.run.resolved] for line in lines])
+    rows = [_setting_columns(run, smoothness, last) for run in shared.values()]
+    names = dict.fromkeys(name for row in rows for name in row)
+    settings = {name: _column([row.get(name) for row in rows], codes) for name in names}
     first = {
         "run_id": [line.run.id for line in lines],
         "method": settings.pop("method"),
-        "seed": [line.run.seed for line in lines],
-        "fold": settings.pop("fold").astype("Int64"),
+        "seed": np.array([line.run.seed for line in lines]),
+        "fold": pd.array(settings.pop("fold"), "Int64"),
         "status": [_status(line) for line in lines],
     }
-    return pd.concat([pd.DataFrame(first | last), settings], axis=1)
+    return pd.DataFrame(first | last | settings, copy=False)
+
+
+def _column(values: list[Any], codes: np.ndarray) -> np.ndarray:
+    """Numbers stay numbers, with NaN where a run has no such setting."""
+    kinds = set(map(type, values))
+    if kinds in ({int}, {bool}):
+        return np.array(values)[codes]
+    numbers = all(issubclass(kind, float) or kind in (int, type(None)) for kind in kinds)
+    return np.array(values, float if numbers else object)[codes]
 
 
 def _status(line: _Line) -> str:
