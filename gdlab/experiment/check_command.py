@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gdlab.errors import InputError
 from gdlab.experiment.study import load_study
+from gdlab.report.labels import plain
 
 BUNDLED = {"data": {"name": "breast_cancer", "standardize": True}, "methods": [{"use": "gd"}]}
 
@@ -30,24 +31,24 @@ def run_check(
         configs[0] if configs else BUNDLED | {"model": {"l2": 0 if gradients else 0.01}}, overrides
     )
 
-    from gdlab.report import checks
+    from gdlab.experiment import check_output as output
 
     if gradients:
         from gdlab.experiment.marking import mark
 
         asked, marks = mark(study, gradients, strict, seconds)
         if len(marks) == 1:
-            sys.stderr.writelines(checks.plain(x) + "\n" for x in marks[0].traceback.splitlines())
+            sys.stderr.writelines(plain(x) + "\n" for x in marks[0].traceback.splitlines())
         ok = all(each.verdict.ok for each in marks)
-        _print(checks.marks_csv(marks) if as_csv else checks.marks_text(asked, marks))
-        saved = checks.save_marks(out, study.config, asked, marks) if out else []
+        _print(output.marks_csv(marks) if as_csv else output.marks_text(asked, marks))
+        saved = output.save_marks(out, study.config, asked, marks) if out else []
     else:
         from gdlab.experiment.checking import check_study
 
         sections = check_study(study)
         ok = all(section.ok for section in sections)
-        _print(checks.sections_csv(sections) if as_csv else checks.sections_text(sections))
-        saved = checks.save_sections(out, study.config, sections) if out else []
+        _print(output.sections_csv(sections) if as_csv else output.sections_text(sections))
+        saved = output.save_sections(out, study.config, sections) if out else []
     if saved:
         print(f"Saved {', '.join(map(str, saved))}", file=sys.stderr)
     return ok
