@@ -9,11 +9,12 @@ from gdlab.model.losses import Loss
 
 
 class Constants(Mapping[str, float]):
-    """`mu`, `batch_size` and `steps` are set as they are resolved, in that order."""
+    """`mu`, `penalty`, `batch_size` and `steps` are set as they are resolved, in that order."""
 
     def __init__(self, case: Case | None, loss: Loss | None) -> None:
         self.case, self.loss = case, loss
         self.mu, self.steps = 0.0, 0
+        self.penalty = 0.0  # what l2 adds to the smoothness, which under `model` is nothing
         self.batch_size: int | None = None
 
     def __iter__(self) -> Iterator[str]:
@@ -40,7 +41,7 @@ class Constants(Mapping[str, float]):
         if curvature is None:
             raise InputError(f"this loss has no bounded curvature, so no {name}. Write a number.")
         spread = self.case.largest_eigenvalue if name == "L" else self.case.largest_row
-        return curvature * spread + self.mu
+        return curvature * spread + self.penalty
 
     def resolve(self, formula: Formula) -> float | Curve:
         try:

@@ -80,10 +80,9 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
     model, method = setting.model, setting.method
     loss, function, shape = _objective(model, case)
     constants = Constants(case, loss)
-    l2 = constants.number(model.l2)
-    # Under `model`, L leaves the penalty out.
+    l2 = constants.mu = constants.number(model.l2)
     l1 = constants.number(model.l1) if model.l1 else 0.0
-    constants.mu = l2
+    constants.penalty = l2
     builtin = _builtin(method)
     batch_size = constants.batch_size = _batch_size(method, builtin, constants)
     epoch = steps_per_epoch(case.n if case else 1, batch_size)

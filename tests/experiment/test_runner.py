@@ -170,3 +170,12 @@ def test_dry_run_counts_runs_and_groups():
     methods = [{"use": "gd", "learning_rate": [1, 2]}, {"use": "sgd", "batch_size": [4, 8]}]
     config = {"data": {"name": "breast_cancer"}, "seeds": 3, "methods": methods}
     assert "12 runs in 3 compiled groups" in dry_run(config)
+
+
+def test_l1_may_use_mu_while_its_smoothness_leaves_the_penalty_out():
+    model = {"l2": 0.5, "l1": ["mu/10", "L/10"]}
+    runs = train(DATA, {"use": "gd", "learning_rate": "1/L"}, model=model).runs
+    A = with_ones(DATA[0])
+    smoothness = np.linalg.eigvalsh(A.T @ A / len(A))[-1] / 4
+    close(runs["l1"], [0.05, smoothness / 10])
+    close(runs["learning_rate"], 1 / (smoothness + 0.5))
