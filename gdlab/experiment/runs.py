@@ -16,7 +16,7 @@ from gdlab.experiment.cases import Case
 from gdlab.experiment.constants import Constants
 from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.recipes import Lifter, Template
-from gdlab.experiment.settings import MethodSpec, ModelSpec, Record, Setting, Value
+from gdlab.experiment.settings import MethodSpec, ModelSpec, Record, Setting, Value, argument_column
 from gdlab.methods import METHODS, Builtin
 from gdlab.model.losses import LOSSES, SOFTMAX, Loss
 
@@ -91,7 +91,8 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
     lifter = Lifter(constants, method.key)
     build = builtin.build if builtin else method.function
     template = lifter.template(build, _arguments(method, builtin))
-    columns = {"learning_rate": math.nan, **lifter.columns, "l2": l2, "l1": l1}
+    own = {argument_column(name): value for name, value in lifter.columns.items()}
+    columns = {"learning_rate": math.nan, **own, "l2": l2, "l1": l1}
     columns |= {
         "batch_size": batch_size or (case and case.n),
         "steps": steps,

@@ -19,7 +19,7 @@ from gdlab.experiment.fields import (
     word,
 )
 from gdlab.experiment.plugins import Plugin, find_function, find_plugin, is_reference
-from gdlab.experiment.settings import Call, MethodSpec, ModelSpec, Record
+from gdlab.experiment.settings import Call, MethodSpec, ModelSpec, Record, argument_column
 from gdlab.experiment.sweeps import Sweep
 
 DEFAULT_EPOCHS = 100
@@ -151,7 +151,11 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
         "learning_rate": Field(_rate, nested=argument.nested),
     }
     own = (*fields, *_BUDGETS, "tolerance", "name")
-    arguments = {name: argument for name in values if name not in own}
+    arguments = {
+        name: argument.sweep(value, f"{key}.{name}", argument_column(name))
+        for name, value in values.items()
+        if name not in own
+    }
 
     def build(chosen: dict[str, Any]) -> MethodSpec:
         use = chosen["use"]
@@ -170,7 +174,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
             key,
         )
 
-    return sweeps.crossed(read_fields(fields | arguments, values, key), build)
+    return sweeps.crossed(read_fields(fields, values, key) | arguments, build)
 
 
 def _rate(value: Any, key: str) -> Any:

@@ -1,7 +1,7 @@
 """One point of a study's sweeps: everything about a run but its seed and fold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from gdlab.data.spec import DataSpec
@@ -64,3 +64,11 @@ class Setting:
     # A default counts as written, so spelling one out changes nothing. Unset keys are left out.
     written: Mapping[str, Any]
     source_digest: str  # of all the user's code that it uses; "" if none
+
+
+_SHARED_KEYS = {each.name for each in fields(ModelSpec)} | {"data", "dtype", "record"}
+
+
+def argument_column(name: str) -> str:
+    """A method's argument in `written`, where it must not replace a study's key of that name."""
+    return f"method.{name}" if name.partition(".")[0] in _SHARED_KEYS else name

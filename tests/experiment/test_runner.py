@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import gdlab
@@ -179,3 +180,14 @@ def test_l1_may_use_mu_while_its_smoothness_leaves_the_penalty_out():
     smoothness = np.linalg.eigvalsh(A.T @ A / len(A))[-1] / 4
     close(runs["l1"], [0.05, smoothness / 10])
     close(runs["learning_rate"], 1 / (smoothness + 0.5))
+
+
+def test_a_methods_argument_does_not_hide_the_models_key_of_that_name():
+    def decaying(learning_rate, l2):
+        return optax.chain(optax.add_decayed_weights(l2), optax.sgd(learning_rate))
+
+    method = {"use": decaying, "learning_rate": 0.1, "l2": [0, "6/n"]}
+    runs = train(DATA, method, model={"l2": [0.01, 1]}).runs
+    assert runs["run_id"].nunique() == runs["objective"].nunique() == 4
+    assert runs["problem_id"].nunique() == 2
+    assert runs["l2"].tolist() == [0.01, 0.01, 1, 1] and runs["method.l2"].tolist() == [0, 0.1] * 2
