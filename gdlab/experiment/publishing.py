@@ -24,7 +24,7 @@ def publish(
         return case.split if case else None
 
     if tables := views(stored, split_of, lambda run_id: _objective(resolved[run_id])):
-        folder.add(store.Stored(tables, stored.manifest))
+        folder.add(store.Stored(tables, {}))
     if report:
         from gdlab.report.page import write_report
 

@@ -69,7 +69,10 @@ def run(
             stored = trainer.complete(runs, jobs)
             if refits := _refits(planner, runs, stored):
                 jobs = plan_jobs(refits, devices, study.timed)
-                stored = store.merge(stored, trainer.complete(refits, jobs))
+                refitted = trainer.complete(refits, jobs)
+                # The refits name only the winners' data, which merging would take for newer data.
+                noted = {"notes": refitted.manifest["notes"]}
+                stored = store.merge(stored, store.Stored(refitted.tables, noted))
             if folder is not None and hosts.leads():
                 from gdlab.experiment.publishing import publish
 
