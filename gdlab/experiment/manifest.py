@@ -37,6 +37,7 @@ def manifest(
         "device_count": len(devices),
         "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
+        "sources": sorted({each.source_digest for each in planner.study.settings} - {""}),
         "data": data,
         "checks": checks,
         "notes": notes,

@@ -223,8 +223,11 @@ class Ranking:
             (method, *(repr(v) for k, v in written.items() if source and k.endswith(FUNCTION_KEYS)))
             for method, source, written in zip(methods, sources, self.written, strict=True)
         ]
-        newest = dict(zip(code, sources, strict=True))
-        superseded = [newest[key] != source for key, source in zip(code, sources, strict=True)]
+        # The last command's code is current, even where it was changed back and trained nothing.
+        current = set(self.stored.manifest.get("sources", ()))
+        pairs = list(zip(code, sources, strict=True))
+        newest = dict(sorted(pairs, key=lambda pair: pair[1] in current))
+        superseded = [newest[key] != source and source not in current for key, source in pairs]
         series = [
             f"{method} (earlier code {source[:6]})" if old else method
             for method, source, old in zip(methods, sources, superseded, strict=True)

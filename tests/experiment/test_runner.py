@@ -199,3 +199,16 @@ def test_folds_rank_a_sweep_over_features_together_in_a_folder(tmp_path):
     for each in (results, gdlab.load(tmp_path)):
         assert len(each.best()) == 1
         assert len(each.predict(DATA[0])) == len(DATA[1])
+
+
+def test_code_that_is_changed_back_is_the_one_to_predict_with(tmp_path):
+    def scaled(factor):
+        return lambda learning_rate: optax.sgd(factor * learning_rate)
+
+    def predictions(factor):
+        config = {"methods": [{"use": scaled(factor), "learning_rate": 0.01}], "gap": False}
+        gdlab.run(config, data=DATA, out=tmp_path, report=False)
+        return gdlab.load(tmp_path).predict(DATA[0])
+
+    first, second, again = map(predictions, (1, 2, 1))
+    assert again.equals(first) and not again.equals(second)
