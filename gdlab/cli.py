@@ -1,7 +1,7 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import os
 import gc
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn

@@ -20,9 +20,12 @@ WITH_COMMANDS = {"tutorial"}
 
 def command(line):
     words, _, target = line.partition(" > ")
-    with open(target or "printed.txt", "w") as file, contextlib.redirect_stdout(file):
-        with pytest.raises(SystemExit) as stop:
-            cli.main(shlex.split(words, comments=True)[1:])
+    with (
+        open(target or "printed.txt", "w") as file,
+        contextlib.redirect_stdout(file),
+        pytest.raises(SystemExit) as stop,
+    ):
+        cli.main(shlex.split(words, comments=True)[1:])
     assert stop.value.code == 0, line
 
 

@@ -166,8 +166,8 @@ def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:
 
 def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
     return Group(
-        form_of(resolved, devices), Recipe(resolved.template), len(resolved.numbers), resolved.batch_size,
-        tolerances=tuple(resolved.tolerance),
+        form_of(resolved, devices), Recipe(resolved.template), len(resolved.numbers),
+        resolved.batch_size, tolerances=tuple(resolved.tolerance),
     )  # fmt: skip
 
 
