@@ -14,9 +14,9 @@ from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.runs import Resolved, Run, count_records, resolve
 from gdlab.experiment.settings import Setting
 from gdlab.experiment.study import Study
+from gdlab.report.labels import MODEL_KEYS
 
 MAX_RESULT_ROWS = 100_000_000
-MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 
 
 def digest(*parts: Any) -> str:

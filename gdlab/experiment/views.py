@@ -18,7 +18,7 @@ MAX_POINTS = 2000
 MAX_CONTOUR_WORK = 2e7  # grid points times rows
 BINS = 10
 # The losses under which the sigmoid of a score is meant as a probability.
-PROBABILISTIC = ("cross_entropy", "squared", "squared_error")
+PROBABILISTIC = ("cross_entropy", "squared")
 
 
 def views(

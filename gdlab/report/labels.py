@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-MODEL_KEYS = {"loss", "objective", "l2", "l1", "intercept", "reduction"}
+# With the data, these make a problem. Its id depends on their order.
+MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 
 
 def is_problem_key(key: str) -> bool:

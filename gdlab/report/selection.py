@@ -235,11 +235,6 @@ class Ranking:
         return series, superseded
 
 
-def best_setting_ids(stored: Stored) -> list[str]:
-    """The `setting_id` of each method's best setting in each contest."""
-    return Ranking(stored).best["setting_id"].tolist()
-
-
 def selected_run(stored: Stored) -> str:
     """The id of the one run to predict with."""
     ranking = Ranking(stored)
