@@ -90,7 +90,7 @@ class Optima:
             optimum_note=pd.Series(notes, dtype=str).array.take(codes),
         )  # fmt: skip
         self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
-        ids, gap = pd.Index(table["run_id"]), _gaps(table["objective"], value)
+        ids, gap = pd.Index(table["run_id"]), _gaps(table["objective"], value, error)
         if self._gap:
             distance = [
                 optimum.distance(run.resolved.start(run.seed)) if optimum else np.nan
@@ -100,8 +100,9 @@ class Optima:
                 gap=gap, optimum=value, optimum_error=error, optimum_distance=distance
             )
             curves = tables["curves"]
-            of_row = value[_places(ids, curves)]
-            tables["curves"] = curves.assign(gap=_gaps(curves["objective"], of_row))
+            places = _places(ids, curves)
+            gaps = _gaps(curves["objective"], value[places], error[places])
+            tables["curves"] = curves.assign(gap=gaps)
         tables["runs"] = table
         known = [each and each.standard_errors for each in optima]
         errors = {i: known[codes[i]] for i in np.flatnonzero(gap <= near + error).tolist()}
@@ -179,9 +180,10 @@ def _facts(resolved: Resolved, optimum: Optimum | None) -> tuple[float, float, b
     return optimum.value, optimum.error + rounding, bool(optimum.separation), near
 
 
-def _gaps(objectives: pd.Series, optima: np.ndarray) -> np.ndarray:
-    # No objective is below the infimum, so 0 is nearer the truth than rounding's negative number.
-    return np.maximum(objectives.to_numpy(float) - optima, 0)
+def _gaps(objectives: pd.Series, optima: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """A negative gap within the bound is rounding, and shows as 0. One beyond it is not hidden."""
+    gaps = objectives.to_numpy(float) - optima
+    return np.where(gaps < -errors, gaps, np.maximum(gaps, 0))
 
 
 def _places(run_ids: pd.Index, table: pd.DataFrame) -> np.ndarray:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +17,9 @@ from gdlab.experiment.formulas import Curve, Formula
 from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.settings import Call, Value
 from gdlab.methods.base import Method
+
+METHOD_KEYS = ("use", "name", "batch_size", "sampling", "steps", "epochs", "tolerance")
+_RATE_RULE = "A step size is finite and not negative."
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,7 @@ class Template:
                     return lambda t: formulas.evaluate(shape, own, jnp.asarray(t, dtype), jnp)
                 case Template():
                     made = value.call(numbers, dtype)
-                    # Given an integer count, optax's schedules compute in float32.
-                    return (lambda t: made(jnp.asarray(t, dtype))) if callable(made) else made
+                    return partial(_at_step, made, dtype) if callable(made) else made
                 case Plugin():
                     return value.load()
                 case tuple():
@@ -111,9 +113,20 @@ class Lifter:
         if isinstance(value, bool) or not isinstance(value, int | float):
             return value
         if column is not None:
+            # optax's schedules call their step sizes init_value, peak_value and so on.
+            if value < 0 and column.startswith("learning_rate.") and column.endswith("value"):
+                raise InputError(f"{value:g} is negative. {_RATE_RULE}", f"{self.key}.{column}")
             self.columns[column] = value
         self.numbers.append(value)
         return Slot(len(self.numbers) - 1)
+
+
+def _at_step(function: Callable[..., Any], dtype: Any, *arguments: Any, **named: Any) -> Any:
+    """Given an integer count, optax's schedules would compute in float32."""
+    count = arguments[0] if len(arguments) == 1 else None
+    if isinstance(count, Array) and jnp.issubdtype(count.dtype, jnp.integer) and not count.ndim:
+        arguments = (count.astype(dtype),)
+    return function(*arguments, **named)
 
 
 def _load(function: Plugin | Callable[..., Any]) -> Callable[..., Any]:
@@ -132,13 +145,11 @@ def _check_arguments(function: Any, names: tuple[str, ...], prefix: str) -> None
         for name in names:
             if name not in valid:
                 own = METHOD_KEYS if prefix.count(".") == 2 else ()
-                raise InputError(unknown_name("key", name, [*valid, *own]), prefix + name)
+                short = " The step size is `learning_rate`." * (name in ("lr", "eta", "step_size"))
+                raise InputError(unknown_name("key", name, [*valid, *own]) + short, prefix + name)
     for each in named:
         if each.default is each.empty and each.name not in names:
             raise InputError(f"this function needs `{each.name}`.", prefix.rstrip("."))
-
-
-METHOD_KEYS = ("use", "name", "batch_size", "sampling", "steps", "epochs", "tolerance")
 
 
 def _check_rate(formula: Formula, rate: float | Curve, steps: int) -> None:
@@ -149,5 +160,5 @@ def _check_rate(formula: Formula, rate: float | Curve, steps: int) -> None:
     bad = ~(np.isfinite(rates) & (rates >= 0))
     if bad.any():
         when = f" at t = {t[bad][0]} (steps count from 0)" if varies else ""
-        message = f"{formula} is {rates[bad][0]:g}{when}. A step size is finite and not negative."
+        message = f"{formula} is {rates[bad][0]:g}{when}. {_RATE_RULE}"
         raise InputError(message, formula.key)

@@ -147,7 +147,10 @@ def _checked_objective(plugin: Plugin, size: int) -> Callable[..., Any]:
 
 def _builtin(method: MethodSpec) -> Builtin | None:
     if method.function is None and method.use not in METHODS:
-        others = "Others are written optax.NAME or FILE.py:FUNC."
+        import optax
+
+        name = method.use.lower() if hasattr(optax, method.use.lower()) else "NAME"
+        others = f"Others are written optax.{name} or FILE.py:FUNC."
         message = f"{unknown_name('method', method.use, METHODS)} {others}"
         raise InputError(message, f"{method.key}.use")
     return None if method.function else METHODS[method.use]

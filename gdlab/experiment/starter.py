@@ -37,7 +37,7 @@ MOST_WEIGHTS_SWEPT = 100_000
 _TRAINING_WHEN_WIDE = """\
 model:
   l2: 1/n                       # a formula goes wherever a number does; n is the training rows
-steps: 100
+steps: 100                      # the status is `converged` if these were enough
 record: 5
 gap: false                      # proving the optimum takes long with this many weights
 methods:

@@ -122,6 +122,20 @@ def test_a_small_step_with_a_product_that_xla_fuses():
     close(weights_of(train((X, y), method, steps=3)), w)
 
 
+def test_a_nested_call_may_return_any_function():
+    def blend(share):
+        return lambda old, new: old + share * (new - old)
+
+    def relaxed(mix):
+        def step(state, turn):
+            return gdlab.Step(mix(turn.weights, turn.weights - turn.gradient))
+
+        return gdlab.Method(lambda w, problem: None, step)
+
+    results = train(DATA, {"use": relaxed, "mix": {"use": blend, "share": 0.3}}, steps=2)
+    close(weights_of(results), descend(A, y, 0.3, 2)[-1])
+
+
 def test_little_memory_and_short_calls_change_nothing(monkeypatch):
     method = {"use": "optax.adam", "learning_rate": [0.01, 0.02, 0.05], "batch_size": 7}
     config = {"seeds": 3, "epochs": 4, "tolerance": {"move": 0.2}}

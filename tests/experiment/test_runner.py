@@ -129,6 +129,12 @@ def test_a_broken_loss_stops_the_run(monkeypatch, tmp_path):
         ("{use: gd, learning_rat: 1}", r":3: methods.0.learning_rat: .*'learning_rate'"),
         ("{use: gd, learning_rate: -1/L}", r":3: methods.0.learning_rate: .*not negative"),
         ("{use: gd, learning_rate: 1/t}", r"inf at t = 0"),
+        (
+            "{use: gd, learning_rate: {use: optax.constant_schedule, value: -1}}",
+            r":3: methods.0.learning_rate.value: -1 is negative",
+        ),
+        ("use: Adam", r"written optax.adam"),
+        ("{use: gd, lr: 1}", r"The step size is `learning_rate`"),
         ("use: optax.adam", r"needs `learning_rate`"),
         ("{use: optax.adam, learning_rate: 1, b1: high}", r":3: methods.0: optax.adam cannot"),
         ("{use: gd, steps: 1e12}", r"at most 2,000,000,000 steps"),

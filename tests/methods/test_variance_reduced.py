@@ -88,9 +88,9 @@ def test_no_step_copies_sagas_table(monkeypatch, size, runs):
 
     monkeypatch.setattr(training, "_compiled", watched)
     method = {"use": "saga", "batch_size": size, "learning_rate": np.linspace(0.1, 0.2, runs)}
-    train(sample(n=999), method, steps=1, device="cpu")
+    train(sample(n=1023), method, steps=1, device="cpu")
     # The rows' labels and shares have this length too, and must not be copied either.
-    shape = r"f64\[(\d+,)*1000(,[1-4,8])?\]"
+    shape = r"f64\[(\d+,)*1024(,[1-4,8])?\]"
     loops = list(innermost_loops(programs[0], shape))
     assert loops
     assert not any(re.search(rf"= {shape}\S* copy\(", loop) for loop in loops)
