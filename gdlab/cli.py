@@ -112,7 +112,9 @@ def run(
 
             if jax.process_index() > 0:
                 return
-        print(results.summary())
+        from gdlab.report.summary import earlier_runs
+
+        print(results.summary() + earlier_runs(results.stored, out))
         print(f"\nResults: {out}" + ("" if no_report else f"\nReport:  {out / 'report.html'}"))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gdlab import store
+from gdlab.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,4 +82,6 @@ class Results:
 
 def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Results:
     """Opens a results folder, or pools several. Runs none of the user's code."""
+    if not all(isinstance(each, str | os.PathLike) for each in (path, *more)):
+        raise InputError("gdlab.load takes each folder as an argument: gdlab.load(a, b).")
     return Results(store.pool([path, *more]))

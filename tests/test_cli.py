@@ -174,3 +174,9 @@ def test_the_quick_start(command):
     best_gaps = gdlab.load("results/quickstart").runs.groupby("method", observed=True)["gap"].min()
     assert sorted(best_gaps.index) == ["gd", "optax.adam", "sgd"]
     assert best_gaps.between(0, 0.01).all()
+
+
+def test_the_summary_counts_the_folders_earlier_runs(command):
+    assert "earlier" not in command("run", "small.yaml", "seeds=2", "--no-report").out
+    assert "holds 1 earlier run," in command("run", "small.yaml", "--no-report").out
+    assert "such as results/small" in command("predict", "results", "small.yaml").err

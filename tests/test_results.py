@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import gdlab
@@ -68,3 +69,23 @@ def test_a_changed_file_is_kept_and_ranked_apart_in_a_real_folder(tmp_path):
     assert both.best()["runs"].tolist() == [1, 1]
     assert selected_run(both.stored) in set(newest.runs["run_id"])
     assert "different data" in both.summary()
+
+
+def test_other_features_of_the_same_rows_are_ranked_together(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [f"{a},{b},{int(a * a + b * b > 1.4)}" for a, b in rng.normal(size=(100, 2))]
+    (tmp_path / "rows.csv").write_text("\n".join(["a,b,y", *rows]))
+    data = {"path": str(tmp_path / "rows.csv"), "label": "y", "test": 0.3}
+    made = [
+        gdlab.run({"data": data | edit, "model": {"l2": 0.01}}, out=tmp_path / "out", report=False)
+        for edit in ({"polynomial": 2}, {}, {"features": ["a"]})
+    ]
+    together = gdlab.load(tmp_path / "out")
+    assert selected_run(together.stored) == made[0].runs["run_id"][0]
+    assert "different data" not in together.summary()
+    assert "Features: a, b." in made[1].summary()
+
+
+def test_load_refuses_a_list():
+    with pytest.raises(gdlab.InputError, match=r"load\(a, b\)"):
+        gdlab.load(["a", "b"])

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gdlab.data.table import Table
 
 DIGEST_ROWS = 4096
+MAX_REREAD_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,30 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        test = self._test and _hashed_rows(self._test)
         about = [self.features, self.classes, self.spec.standardize, _hashed(self._fold_of_row)]
-        return xxhash.xxh3_128_hexdigest(json.dumps([about, self._hashed_train(), test]).encode())
+        return xxhash.xxh3_128_hexdigest(json.dumps([about, *self._hashes]).encode())
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """The same for the same rows, however they are standardised or expanded.
+
+        A table's file stands for its cells, so that another choice of columns counts as the same.
+        """
+        spec, schema = self.spec, self._encoding.schema
+        files = [Path(each) for each in (spec.path, spec.test) if isinstance(each, str | Path)]
+        small = all(file.is_file() and file.stat().st_size <= MAX_REREAD_BYTES for file in files)
+        if spec.path and schema.label is not None and small:
+            cells = [xxhash.xxh3_128_hexdigest(file.read_bytes()) for file in files]
+            kept = [hashes and hashes[-2:] for hashes in self._hashes]  # labels and row weights
+            content = [cells, kept, spec.seed, spec.missing]
+        else:
+            content = [list(schema.features()), *self._hashes]
+        about = [self.classes, _hashed(self._fold_of_row), content]
+        return xxhash.xxh3_128_hexdigest(json.dumps(about).encode())
+
+    @cached_property
+    def _hashes(self) -> list[Any]:
+        return [self._hashed_train(), self._test and _hashed_rows(self._test)]
 
     def _hashed_train(self) -> list[Any]:
         return _hashed_rows(self._train)

@@ -54,7 +54,8 @@ def as_text(content: bytes, path: Path) -> bytes:
         bad = error.start
     if bad >= 0:
         line = content.count(b"\n", 0, bad) + 1
-        raise InputError(f"{path.name}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
+        advice = 'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+        raise InputError(f"{path.name}, line {line}: this is not UTF-8 text. {advice}")
     if not content or content.isspace():
         raise InputError(f"{path.name} is empty.")
     return content if content.endswith(b"\n") else content + b"\n"

@@ -22,6 +22,7 @@ from gdlab.errors import InputError, unknown_name
 WRITERS_INDEX = re.compile(r"unnamed: ?0(\.\d+)?|row[._ ]?names?|\.\.\.1|x\.\d|level_0")
 IDENTIFIER = re.compile(
     r"(?i:index|idx|(.*[_ .])?id|obs|row|n[or]\.?|#|row[_ ]?(id|num.*))|.*[a-z]I[Dd]"
+    r"|(?i:(.*[-_ .])?(n[or]\.?|code|key)|.*number)|.*[a-z](N[or]|Code|Key)"
 )
 DENSE_CELLS = 2**24  # past this, a matrix that is mostly one-hot columns is built sparse
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
+from gdlab.errors import InputError
 from gdlab.report.labels import as_cell, count, plain
 from gdlab.store import write_atomically, writing
 from gdlab.verify.probes import Check, Section
@@ -86,25 +88,48 @@ def marks_csv(marks: Sequence[Marked]) -> str:
 def save_marks(folder: Path, config: Any, asked: str, marks: Sequence[Marked]) -> list[Path]:
     ok, gradients = all(each.verdict.ok for each in marks), [asdict(each) for each in marks]
     record = {"ok": ok, "config": config, "problem": asked, "gradients": gradients}
-    return _save(
-        folder, {"gradients.json": _json(record), "gradients.csv": marks_csv(marks).encode()}
-    )
+    return _save(folder, "gradients.json", record, {"gradients.csv": marks_csv(marks).encode()})
 
 
 def save_sections(folder: Path, config: Any, sections: Sequence[Section]) -> list[Path]:
     from gdlab.report import style
 
     ok, problems = all(section.ok for section in sections), [asdict(each) for each in sections]
-    files = {"check.json": _json({"ok": ok, "config": config, "problems": problems})}
+    files: dict[str, bytes] = {}
     for number, section in enumerate(sections, 1):
         name = "taylor" if len(sections) == 1 else f"taylor-{number}"
         with style.house_style():
             rendered = style.render(_taylor_plot(section))
         files |= {f"{name}.{suffix}": content for suffix, content in rendered.items()}
-    return _save(folder, files)
+    return _save(folder, "check.json", {"ok": ok, "config": config, "problems": problems}, files)
 
 
-def _save(folder: Path, files: dict[str, bytes]) -> list[Path]:
+def _written_before(record: Path) -> dict[str, str]:
+    """The hash of each file that gdlab saved with this record, and of the record itself."""
+    try:
+        found = json.loads(record.read_bytes())
+        ours = "gdlab" in found["versions"]
+        return found["files"] | {record.name: _hash(record)} if ours else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _hash(path: Path) -> str:
+    return xxh3_64_hexdigest(path.read_bytes()) if path.is_file() else ""
+
+
+def _save(folder: Path, title: str, record: dict[str, Any], files: dict[str, bytes]) -> list[Path]:
+    """Writes the record under that title, and the other files. Replaces only gdlab's own."""
+    ours = _written_before(folder / title)
+    with writing(folder):
+        for path in (folder / name for name in (title, *files)):
+            if path.exists() and ours.get(path.name) != _hash(path):
+                raise InputError(
+                    f"{path} is not as gdlab wrote it, so nothing was saved. Give another --out."
+                )
+    ours.pop(title, None)
+    ours |= {name: xxh3_64_hexdigest(content) for name, content in files.items()}
+    files = {title: _json(record | {"files": ours})} | files
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():

@@ -21,6 +21,7 @@ def manifest(
             "features": list(source.features),
             "classes": list(source.classes),
             "hash": source.digest,
+            "rows_hash": source.dataset.rows_digest,
             "encoding": source.dataset.encoding(),
         }
         for data_id, source in planner.sources.items()

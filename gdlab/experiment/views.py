@@ -8,7 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from gdlab.data.rows import Rows, Split
-from gdlab.report.geometry import class_scores, monomials, path_of
+from gdlab.data.transforms import center_and_spread
+from gdlab.report.geometry import MAX_WEIGHTS, class_scores, monomials, path_of
 from gdlab.report.selection import OTHER_AIMS, Ranking
 from gdlab.store import Stored
 
@@ -26,7 +27,7 @@ def views(
     split_of: Callable[[str], Split | None],
     objective_of: Callable[[str], Objective],
 ) -> dict[str, pd.DataFrame]:
-    """Those of `contours`, `points`, `calibration` and `confusion` that apply to the best run.
+    """Those of `contours`, `points`, `spreads`, `calibration` and `confusion` for the best run.
 
     `split_of` gives a run's data, and `objective_of` its objective as a function of an (m, 2) array
     of weights in the data's own units. Neither is called unless a table needs it.
@@ -47,7 +48,15 @@ def views(
     tables = {}
     if len(weights) == 2 and n_classes <= 2:
         tables["contours"] = _contours(ranking, run, objective_of(run_id))
-    split = split_of(run_id) if planar or tested else None
+    many = len(weights) > MAX_WEIGHTS and bool(ranking.data_of(run))
+    split = split_of(run_id) if planar or tested or many else None
+    if split is not None and many:
+        scale = (
+            center_and_spread(split.train.X, split.train.weights)[1]
+            if split.scale is None
+            else split.scale
+        )
+        tables["spreads"] = pd.DataFrame({"spread": scale})
     if split is not None and planar:
         tables["points"] = _points(split.train, degree)
     if split is not None and split.test is not None and tested:

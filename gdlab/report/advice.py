@@ -21,6 +21,12 @@ def notes(ranking: Ranking) -> list[str]:
         found.append("Some runs were interrupted. The same command carries on from where they are.")
     if settings["edition"].nunique() > 1:
         found.append("These runs used different data. Each data set is ranked and drawn apart.")
+    if worse := ranking.worsened.sum():
+        names = settings["series"][ranking.worsened > 0].unique()[:MAX_WINNERS_EXAMINED]
+        found.append(
+            f"{labels.count(worse, 'run')} of {', '.join(names)} ended with a higher objective "
+            "than at the start. What would help there: a smaller learning_rate."
+        )
     edges: dict[tuple[str, str, str], dict[str, None]] = {}
     for index, winner in ranking.best.head(MAX_WINNERS_EXAMINED).iterrows():
         if winner["diverged"]:
@@ -28,7 +34,7 @@ def notes(ranking: Ranking) -> list[str]:
                 f"Every setting of {winner['series']} has runs that diverged. "
                 "Try a smaller learning_rate."
             )
-        else:
+        elif not ranking.worsened[index]:
             for edge in _edges(ranking, index, winner):
                 edges.setdefault(edge, {})[winner["series"]] = None
     for (key, side, beyond), methods in edges.items():
@@ -46,7 +52,7 @@ def _edges(ranking: Ranking, index: int, winner: pd.Series) -> Iterator[tuple[st
         (settings["contest"] == winner["contest"]) & (settings["series"] == winner["series"])
     ]
     solved = winner["gap"] <= 1e-10 * max(1.0, abs(winner["objective"]))
-    for key in ranking.swept[winner["series"]]:
+    for key in ranking.names.swept[winner["series"]]:
         if key.startswith(BUDGET_KEYS) or (solved and not labels.is_problem_key(key)):
             continue
         values = ranking.resolved(rivals, key)
@@ -72,8 +78,8 @@ def _far_from_optimum(ranking: Ranking) -> list[str]:
             continue
         index = rivals["gap"][aiming].idxmin()
         gap, objective = rivals.loc[index, ["gap", "objective"]]
-        if gap > 0.01 * max(abs(objective - gap), 0.1):
-            where = ranking.problem_label(index)
+        if gap > 0.01 * max(abs(objective - gap), 0.1) and not ranking.worsened[index]:
+            where = ranking.names.problem_label(index)
             return [
                 f"The best run{f' with {where}' if where else ''} is still far from the optimum: "
                 f"its objective is {labels.number(objective, 3)}, with a gap of "

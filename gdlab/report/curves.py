@@ -1,6 +1,7 @@
 """Convergence curves, for the report and for `Results.plot`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,12 @@ def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
     if best:
         settings = ranking.best_of(settings, within="contest")
     entries = draw(ax, ranking, settings, x, y, problem=True)
-    style.legend(ax, [handle for handle, _ in entries], [text for _, text in entries])
+    # A long legend has no free corner, so it goes below the plot.
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)}
+    place: dict[str, Any] = below if len(entries) > MAX_COMPARED else {}
+    if place and max(len(text) for _, text in entries) <= 45:
+        place["ncols"] = 2
+    style.legend(ax, [handle for handle, _ in entries], [text for _, text in entries], **place)
     return ax
 
 
@@ -51,7 +57,7 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     runs = ranking.runs[ranking.runs["setting"].isin(best.index) & (ranking.runs["step"] > 0)]
     if runs.empty:
         return
-    y, title = progress_column(settings), ranking.problem_label(best.index[0])
+    y, title = progress_column(settings), ranking.names.problem_label(best.index[0])
     what = style.NAMES.get(y, y).capitalize()
     band = ""
     if best["runs"].max() > 1:
@@ -103,10 +109,10 @@ def draw(
     _scale_x(ax, x, list(bands.values()))
     crowded, by_method = len(bands) > MAX_NAMED, settings["series"].is_unique
     entries: dict[Any, Entry] = {}
-    bounds = []
+    bounds, own_looks = [], looks(ranking, settings)
     for place, (index, band) in enumerate(bands.items()):
         series, colour = ranking.series[index], ranking.settings["colour"].iat[index]
-        look = style.look(colour if by_method or crowded else place)
+        look = style.look(colour) if crowded else own_looks[index]
         if crowded:
             look |= {"marker": "", "linewidth": 0.6, "alpha": 0.5}
             (line,) = ax.plot(band.x, band.median.clip(*limits), **look)
@@ -122,8 +128,20 @@ def draw(
     return [*list(entries.values())[:MAX_NAMED], *bounds]
 
 
+def looks(ranking: Ranking, settings: pd.DataFrame) -> dict[int, dict[str, Any]]:
+    """A method's best line here has the method's look, and its other lines have spare ones."""
+    leading = ranking.ranked[ranking.ranked.index.isin(settings.index)].drop_duplicates("series")
+    own, methods = leading["colour"].to_dict(), ranking.settings["colour"].max() + 1
+    # Once the palette is used up, an absent method's colour is better than one on this plot.
+    order = chain(
+        range(methods, len(style.COLOURS)), range(methods), count(max(methods, len(style.COLOURS)))
+    )
+    spare = (colour for colour in order if colour not in own.values())
+    return {i: style.look(own[i] if i in own else next(spare)) for i in settings.index}
+
+
 def legend_text(ranking: Ranking, index: int, problem: bool) -> str:
-    setting, label = ranking.settings.loc[index], ranking.label(index, problem)
+    setting, label = ranking.settings.loc[index], ranking.names.label(index, problem)
     text = labels.plain(setting["series"] + (f": {label}" if label else ""))
     for fate in ("diverged", "interrupted"):
         if setting[fate]:

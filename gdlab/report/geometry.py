@@ -7,6 +7,9 @@ import pandas as pd
 
 from gdlab.store import Stored
 
+# A figure shows this many; to choose them from more, it needs each feature's spread.
+MAX_WEIGHTS = 15
+
 
 def path_of(stored: Stored, run_id: str) -> tuple[np.ndarray, np.ndarray]:
     """A run's recorded steps, and a row of weights for each."""
@@ -28,6 +31,13 @@ def class_scores(X: Any, table: pd.DataFrame, weights: np.ndarray, n_classes: in
         by_class = weights[order].reshape(n_classes, -1).T
     intercept, slopes = np.split(by_class, [len(by_class) - X.shape[1]])
     return X @ slopes + intercept.sum(axis=0)
+
+
+def influence(table: pd.DataFrame, spreads: np.ndarray) -> np.ndarray:
+    """|weight| times its feature's spread, for one run's weights. An intercept has none."""
+    place = table.groupby("class", observed=True, dropna=False).cumcount().to_numpy()
+    padded = np.concatenate([np.zeros(place.max() + 1 - len(spreads)), spreads])
+    return table["weight"].abs().to_numpy() * padded[place]
 
 
 def monomials(xy: np.ndarray, degree: int) -> np.ndarray:

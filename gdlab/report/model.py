@@ -6,28 +6,41 @@ import numpy as np
 import pandas as pd
 
 from gdlab.report import labels, style
+from gdlab.report.geometry import MAX_WEIGHTS, influence
 from gdlab.report.selection import Ranking
 from gdlab.report.style import Picture
 
-MAX_WEIGHTS = 15
 MAX_CLASSES_NAMED = 12
 
 
 def pictures(ranking: Ranking) -> Iterator[Picture]:
-    for name, draw in (
-        ("weights", _weights),
-        ("calibration", _calibration),
-        ("confusion", _confusion),
-    ):
+    if (run := ranking.featured("weights")) is not None:
+        table = ranking.stored.rows("weights", [run["run_id"]])
+        yield _weights(
+            table, _spreads(ranking, run), ranking.names.title(run), ranking.classes(run)
+        )
+    for name, draw in (("calibration", _calibration), ("confusion", _confusion)):
         run = ranking.featured(name)
         if run is not None:
             table = ranking.stored.rows(name, [run["run_id"]])
-            yield draw(table, ranking.title(run), ranking.classes(run))
+            yield draw(table, ranking.names.title(run), ranking.classes(run))
 
 
-def _weights(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+def _spreads(ranking: Ranking, run: pd.Series) -> np.ndarray | None:
+    """The features' standard deviations, as stored with this run or another on the same data."""
+    alike = ranking.runs["run_id"][ranking.runs["data_id"] == run["data_id"]]
+    table = ranking.stored.rows("spreads", alike)
+    if table.empty:
+        return None
+    return table["spread"][table["run_id"] == table["run_id"].iat[-1]].to_numpy()
+
+
+def _weights(
+    table: pd.DataFrame, spreads: np.ndarray | None, title: str, classes: list[str]
+) -> Picture:
     total = len(table)
-    largest = np.argsort(-table["weight"].abs().to_numpy(), kind="stable")[:MAX_WEIGHTS]
+    size = table["weight"].abs().to_numpy() if spreads is None else influence(table, spreads)
+    largest = np.argsort(-size, kind="stable")[:MAX_WEIGHTS]
     table = table.iloc[np.sort(largest) if total <= MAX_WEIGHTS else largest]
     names = [labels.plain(feature, 30) for feature in table["feature"]]
     if len(classes) > 2:
@@ -41,6 +54,11 @@ def _weights(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
         "The weights" if total == len(table) else f"The {len(table)} largest of {total:,} weights"
     )
     caption += ", in the data's own units, so their sizes depend on each feature's scale."
+    if total > len(table) and spreads is not None:
+        caption = (
+            f"The {len(table)} of {total:,} weights that matter most, in order of |weight| × the "
+            "feature's standard deviation. They are drawn in the data's own units."
+        )
     error = 1.96 * table.reindex(columns=["standard_error"]).to_numpy(float)[:, 0]
     ax.hlines(rows, 0, 1, "#eeeeee", linewidth=0.6, transform=ax.get_yaxis_transform(), zorder=0)
     ax.axvline(0, color=style.GREY, linewidth=0.6)

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,11 @@ from gdlab.store import Stored, write_atomically, writing
 MAX_PROBLEMS = 3
 MAX_ROWS = 100
 MAX_DATA_SETS = 8
+TWO_WEIGHTS = "two weights (with two features, set model.intercept: false)"
+NO_ANIMATION = (
+    f"There is no animation: it needs {TWO_WEIGHTS}, or two features and record: {{weights: true}}."
+)
+NO_PATH = f"Only the boundary is animated: the path over the contours needs {TWO_WEIGHTS}."
 # Only files named like ours are cleared away: users keep their own figures there too.
 OUR_FILES = re.compile(
     r"(convergence_(passes|step|seconds|all)|step_size|heat_map|penalty_l[12]|weights|calibration"
@@ -52,9 +58,11 @@ def write_report(stored: Stored, folder: str | os.PathLike[str], animate: bool =
             if animate and (gif := planes.animation(scene)):
                 keep(scene.picture, {"gif": gif}, "The same, step by step.")
     if animate and not any(figure["kind"] == "gif" for figure in figures):
-        notes.append(
-            "There is no animation: it needs two weights, or two features and recorded weights."
-        )
+        notes.append(NO_ANIMATION)
+        print(f"Note: {NO_ANIMATION}", file=sys.stderr)
+    elif animate and not any(name.startswith("contours") for name in files):
+        notes.append(NO_PATH)
+        print(f"Note: {NO_PATH}", file=sys.stderr)
     page = _template().render(
         name=labels.plain(stored.manifest.get("name") or "study"),
         headline=summary.headline(ranking),

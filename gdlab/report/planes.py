@@ -20,6 +20,8 @@ from gdlab.report.style import Entry, Picture
 MAX_FRAMES = 40
 GRID = 250
 CLASS_COLOURS = ("#555555", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#0072B2", "#D55E00")
+# With two classes each method has a boundary, so colour is left to the methods.
+TWO_CLASSES = ("#222222", "#999999")
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ def _contours(ranking: Ranking, run: pd.Series, grid: pd.DataFrame) -> Scene:
         entries.append(
             (ax.plot(*starts.T, "ko", markerfacecolor="white", markersize=5)[0], "start")
         )
+    if (optimum := _optimum(ranking, run)) is not None:
+        entries.append((ax.plot(*optimum, "k*", mfc="white", ms=9, mew=0.7)[0], "optimum"))
     names = ranking.stored.rows("weights", [run["run_id"]])["feature"]
     ax.set_xlabel(f"weight: {labels.plain(names.iat[0], 40)}")
     ax.set_ylabel(f"weight: {labels.plain(names.iat[1], 40)}")
@@ -95,8 +99,22 @@ def _contours(ranking: Ranking, run: pd.Series, grid: pd.DataFrame) -> Scene:
             line.set_data(*weights[steps <= step].T)
 
     caption = "Contours of the objective, and each run's path through its recorded steps."
-    picture = style.picture("contours", caption, ax, entries, ranking.problem_label(run["setting"]))
+    picture = style.picture(
+        "contours", caption, ax, entries, ranking.names.problem_label(run["setting"])
+    )
     return Scene(picture, _union([steps for _, steps, _ in paths]), show)
+
+
+def _optimum(ranking: Ranking, run: pd.Series) -> np.ndarray | None:
+    """The minimiser is not stored, but a run on the same rows may have reached it."""
+    runs = ranking.companions(run)
+    reached = runs[
+        runs["optimum_distance"].notna() & (runs["gap"].abs() <= 1e-9 * runs["optimum"].abs())
+    ]
+    if reached.empty:
+        return None
+    closest = reached.sort_values("gap")["run_id"].iat[0]
+    return ranking.stored.rows("weights", [closest])["weight"].to_numpy()
 
 
 def _boundary(ranking: Ranking, run: pd.Series, points: pd.DataFrame) -> Scene:
@@ -135,7 +153,11 @@ def _boundary(ranking: Ranking, run: pd.Series, points: pd.DataFrame) -> Scene:
     ax.set(xlabel=labels.plain(features[0], 50), ylabel=labels.plain(features[1], 50))
     sample = " (a sample)" if len(points) < run["n"] else ""
     caption = f"The training rows{sample} and the decision boundary."
-    title = ranking.title(run) if len(classes) > 2 else ranking.problem_label(run["setting"])
+    title = (
+        ranking.names.title(run)
+        if len(classes) > 2
+        else ranking.names.problem_label(run["setting"])
+    )
     picture = style.picture("boundary", caption, ax, entries, title)
     return Scene(picture, _union([steps for _, _, steps, _ in models]), show)
 
@@ -157,7 +179,7 @@ def _scatter(ax: Axes, points: pd.DataFrame, classes: list[str]) -> list[Entry]:
             rows["x"],
             rows["y"],
             marker,
-            c=_class_colour(k),
+            c=_class_colour(k) if len(classes) > 2 else TWO_CLASSES[k],
             ms=size,
             mew=0.7,
             fillstyle=fill,
@@ -169,10 +191,9 @@ def _scatter(ax: Axes, points: pd.DataFrame, classes: list[str]) -> list[Entry]:
 
 def _compared(ranking: Ranking, run: pd.Series) -> Iterator[tuple[dict, str, pd.Series]]:
     companions = ranking.companions(run)
-    settings = ranking.settings.loc[companions["setting"]]
-    for place, (_, other) in enumerate(companions.iterrows()):
-        colour = settings["colour"].iat[place] if settings["series"].is_unique else place
-        yield style.look(colour), curves.legend_text(ranking, other["setting"], False), other
+    looks = curves.looks(ranking, ranking.settings.loc[companions["setting"]])
+    for _, other in companions.iterrows():
+        yield looks[other["setting"]], curves.legend_text(ranking, other["setting"], False), other
 
 
 def _class_colour(k: int) -> str:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from gdlab.errors import InputError
 from gdlab.report import labels
+from gdlab.report.naming import Naming
 from gdlab.store import Stored
 from gdlab.store.tables import MEASURES
 
@@ -61,6 +62,7 @@ class Ranking:
         self.written: list[dict[str, Any]] = json.loads(f"[{','.join(firsts['settings'])}]")
         self.settings = self._scored(firsts)
         self.series: list[str] = self.settings["series"].tolist()
+        self.names = Naming(self.runs, self.settings, self.written)
         order = ["contest", "lost", "partial", "cost", "passes"]
         self.ranked = self.settings.sort_values(order, kind="stable")
         self.best = self.best_of(self.settings, within="contest")
@@ -102,48 +104,26 @@ class Ranking:
         same_fold = runs["fold"].fillna(-1) == (-1 if pd.isna(run["fold"]) else run["fold"])
         return runs[same_fold & (runs["seed"] == run["seed"])]
 
+    @cached_property
+    def worsened(self) -> pd.Series:
+        """For each setting, how many runs ended above their first objective without overflowing."""
+        curves, runs = self.stored.table("curves"), self.runs
+        first = curves[curves["step"] == 0]
+        start = (
+            runs["run_id"]
+            .astype(str)
+            .map(pd.Series(first["objective"].to_numpy(float), first["run_id"].astype(str)))
+        )
+        worse = runs["objective"] > start + 1e-5 * start.abs()  # past float32's rounding
+        aiming = np.array([each.get("use") not in OTHER_AIMS for each in self.written])
+        worse &= runs["counted"] & (runs["status"] != "diverged") & aiming[runs["setting"]]
+        return worse.groupby(runs["setting"]).sum()
+
     def data_of(self, run: pd.Series) -> dict[str, Any]:
         return self.stored.manifest.get("data", {}).get(run["data_id"], {})
 
     def classes(self, run: pd.Series) -> list[str]:
         return [labels.value(each) for each in self.data_of(run).get("classes", ())]
-
-    def title(self, run: pd.Series) -> str:
-        setting = run["setting"]
-        parts = [self.label(setting)]
-        if self.runs["seed"].nunique() > 1:
-            parts.append(f"seed {run['seed']}")
-        if pd.notna(run["fold"]):
-            parts.append(f"fold {run['fold']}")
-        detail = ", ".join(filter(None, parts))
-        return self.series[setting] + (f": {detail}" if detail else "")
-
-    @cached_property
-    def swept(self) -> dict[str, list[str]]:
-        """For each method, the keys on which its settings differ."""
-        return {
-            str(series): labels.differing([self.written[i] for i in rows])
-            for series, rows in self.settings.groupby("series").indices.items()
-        }
-
-    @cached_property
-    def problem_keys(self) -> list[str]:
-        firsts = self.settings.drop_duplicates("problem").index
-        keys = labels.differing([self.written[i] for i in firsts])
-        return [key for key in keys if labels.is_problem_key(key) or key == "init"]
-
-    def label(self, setting: int, problem: bool = True, without: str = "") -> str:
-        """What sets a setting apart from the rest of its method's, with or without its problem."""
-        written = self.written[setting]
-        swept = self.swept[self.series[setting]]
-        own = labels.describe(written, (k for k in swept if k not in (*self.problem_keys, without)))
-        return ", ".join(filter(None, [self.problem_label(setting) if problem else "", own]))
-
-    def problem_label(self, setting: int) -> str:
-        parts = [labels.describe(self.written[setting], self.problem_keys)]
-        if self._editions > 1:
-            parts.append(f"data {self.settings['data_id'].iat[setting][:6]}")
-        return ", ".join(filter(None, parts))
 
     def resolved(self, settings: pd.DataFrame, key: str) -> pd.Series | None:
         """A setting's value as a number for each of these settings, or None if it is not one."""
@@ -157,10 +137,6 @@ class Ranking:
             if values[settings.index].notna().all():
                 return values[settings.index]
         return None
-
-    @cached_property
-    def _editions(self) -> int:
-        return self.settings["edition"].nunique()
 
     def _scored(self, firsts: pd.DataFrame) -> pd.DataFrame:
         runs = self.runs[self.runs["counted"]]
@@ -243,7 +219,7 @@ def selected_run(stored: Stored) -> str:
     run = ranking.model_of(leaders.index[0])
     if len(leaders) > 1:
         choices = "".join(
-            f"\n  --run {ranking.model_of(i)['run_id']}  ({ranking.label(i)})"
+            f"\n  --run {ranking.model_of(i)['run_id']}  ({ranking.names.label(i)})"
             for i in leaders.index[:10]
         )
         raise InputError(

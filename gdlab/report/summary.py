@@ -1,15 +1,17 @@
 """The summary that fits a screen."""
 
 import textwrap
+from pathlib import Path
 
 from gdlab.report import advice, labels, tables
 from gdlab.report.selection import Ranking
-from gdlab.store import Stored
+from gdlab.store import Stored, count_runs
 
 WIDTH = 100
 MAX_ROWS = 12
 MAX_NOTES = 6
 MAX_DATA_NOTES = 8
+MAX_FEATURES_NAMED = 10
 STATUSES = ("converged", "finished", "no_minimiser", "diverged", "interrupted")
 
 
@@ -35,6 +37,18 @@ def summary(stored: Stored) -> str:
     return "\n".join(lines)
 
 
+def earlier_runs(stored: Stored, folder: Path) -> str:
+    """What to add to the summary of one command's runs, where their folder holds others."""
+    earlier = count_runs(folder) - len(stored.table("runs"))
+    if earlier <= 0:
+        return ""
+    note = (
+        f"The folder also holds {labels.count(earlier, 'earlier run')}, left out above, which the "
+        "report and `gdlab predict` also draw on. For these runs alone, give a new --out."
+    )
+    return "\n".join(["", "", *_wrapped("Note: ", note)])
+
+
 def headline(ranking: Ranking) -> str:
     manifest, counts = ranking.stored.manifest, ranking.runs["status"].value_counts()
     outcomes = [f"{counts.get(s, 0):,} {s}" for s in STATUSES if counts.get(s) or s == "diverged"]
@@ -52,11 +66,14 @@ def facts(ranking: Ranking) -> dict[str, str]:
     leading = ranking.settings["data_id"][ranking.leaders().index[0]]
     read = list(dict.fromkeys(manifest.get("data", {}).get(leading, {}).get("notes", [])))
     if read:
-        shown = [note.rstrip(".") for note in read[:MAX_DATA_NOTES]]
+        shown = [note.removesuffix(".") for note in read[:MAX_DATA_NOTES]]
+        features = manifest["data"][leading].get("features", ())
+        if 0 < len(features) <= MAX_FEATURES_NAMED:
+            shown.insert(1, f"Features: {', '.join(labels.plain(f, 30) for f in features)}")
         sets = runs["data_id"].nunique()
-        found["Data"] = ". ".join(shown + ["The report has more"] * (len(read) > len(shown))) + (
-            f". This is one of {sets:,} data sets." if sets > 1 else "."
-        )
+        found["Data"] = ". ".join(
+            shown + ["The report has more"] * (len(read) > MAX_DATA_NOTES)
+        ) + (f". This is one of {sets:,} data sets." if sets > 1 else ".")
     if manifest.get("device_choice"):
         found["Device"] = manifest["device_choice"]
     errors = [error for error in manifest.get("checks", {}).values() if error is not None]

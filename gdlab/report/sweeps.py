@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
@@ -24,13 +23,16 @@ MAX_MARKED = 40
 def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """One problem's final gap against step size, with other settings at the method's best."""
     y, lines = curves.progress_column(settings), {}
-    settings = settings[~settings["partial"]]
+    settings, left_out = settings[~settings["partial"]], []
     for index in ranking.best_of(settings).index[: curves.MAX_NAMED]:
         for key in RATE_KEYS:
             rates = ranking.resolved(_differing_only_in(ranking, settings, index, [key]), key)
             if rates is not None and rates[rates > 0].nunique() > 1:
                 lines[index] = rates[rates > 0]
                 break
+        else:
+            series = ranking.series[index]
+            left_out += [series] * any(key in RATE_KEYS for key in ranking.names.swept[series])
     if not lines:
         return
     ax = style.axes()
@@ -41,21 +43,30 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     cap = 1e3 * start if start > 0 else np.inf
     limits = curves.scale_y(ax, y, list(bands.values()), curves.gap_floor(runs), cap)
     entries: list[Entry] = []
-    crosses: list[Artist] = []
+    fates = {"x": settings["diverged"], "^": ranking.worsened}
+    marked: dict[int, list[str]] = {}  # each method has a row of marks along the top
     for index, band in bands.items():
         series = settings.at[index, "series"]
-        others = (k for k in ranking.swept[series] if k not in (*RATE_KEYS, *ranking.problem_keys))
+        others = (
+            k
+            for k in ranking.names.swept[series]
+            if k not in (*RATE_KEYS, *ranking.names.problem_keys)
+        )
         held = labels.describe(ranking.written[index], others)
         entries.append(_line(ax, ranking, index, band, limits, f": {held}" if held else ""))
-        lost = lines[index][settings["diverged"][lines[index].index] > 0]
-        if len(lost):
-            height = np.full(len(lost), 0.975 - 0.04 * len(crosses))
-            colour = style.look(settings.at[index, "colour"])["color"]
-            crosses += ax.plot(
-                lost, height, "x", color=colour, markersize=5, transform=ax.get_xaxis_transform()
-            )
-    if crosses:
-        entries.append((ax.plot([], [], "x", color=style.GREY, markersize=5)[0], "diverged"))
+        rates, colour = lines[index], style.look(settings.at[index, "colour"])["color"]
+        for mark, counts in fates.items():
+            hit = counts[rates.index] > 0
+            lost, rates = rates[hit], rates[~hit]
+            if len(lost):
+                marked.setdefault(index, []).append(mark)
+                height = np.full(len(lost), 1.015 - 0.04 * len(marked))
+                top = ax.get_xaxis_transform()
+                ax.plot(lost, height, mark, color=colour, ms=5, mfc="white", transform=top)
+    used = [mark for mark in fates if any(mark in marks for marks in marked.values())]
+    for mark in used:
+        (key_mark,) = ax.plot([], [], mark, color=style.GREY, ms=5, mfc="white")
+        entries.append((key_mark, "diverged" if mark == "x" else "ended above its start"))
     entries += _mark_smoothness(ax, runs)
     name = style.NAMES.get(y, y)
     ax.set(xlabel="step size", ylabel=f"final {name}")
@@ -63,20 +74,28 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     caption = f"Final {name} against step size, with each method's other settings at their best."
     if settings["runs"].max() > 1:
         caption += " Lines are medians, and bands run from 10% to 90%."
-    if crosses:
+    if "x" in used:
         caption += " A cross marks a step size at which at least one run diverged."
-    yield style.picture("step_size", caption, ax, entries, ranking.problem_label(next(iter(lines))))
+    if "^" in used:
+        caption += " A triangle marks one at which a run ended above its start, or off the scale."
+    if left_out:
+        caption += f" Not shown, for want of constant step sizes to compare: {', '.join(left_out)}."
+    yield style.picture(
+        "step_size", caption, ax, entries, ranking.names.problem_label(next(iter(lines)))
+    )
 
 
 def penalty(ranking: Ranking) -> Iterator[Picture]:
     """Held-out loss against each swept penalty, for the leading data set."""
     leader = ranking.leaders().index[0]
     for key in ("l2", "l1"):
-        if key not in ranking.problem_keys:
+        if key not in ranking.names.problem_keys:
             continue
         rivals = ranking.best_of(ranking.settings)
         rivals = rivals[rivals["test_loss"].notna() & ~rivals["partial"]]
-        rivals = _differing_only_in(ranking, rivals, leader, [key], among=ranking.problem_keys)
+        rivals = _differing_only_in(
+            ranking, rivals, leader, [key], among=ranking.names.problem_keys
+        )
         values = ranking.resolved(rivals, key)
         if values is None or values.nunique() < 2:
             continue
@@ -223,7 +242,7 @@ def _differing_only_in(
     settings = settings[settings["edition"] == reference["edition"]]
     if among is None:
         settings = settings[settings["series"] == reference["series"]]
-        among = ranking.swept[reference["series"]]
+        among = ranking.names.swept[reference["series"]]
     fixed = [key for key in among if key not in keys]
     same = [all(ranking.written[i].get(k) == model.get(k) for k in fixed) for i in settings.index]
     return settings[np.array(same, dtype=bool)]

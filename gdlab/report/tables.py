@@ -41,10 +41,10 @@ def best_settings(ranking: Ranking, limit: int | None = None) -> pd.DataFrame:
 
 def _setting(ranking: Ranking, index: int) -> str:
     """With the rate if it is a formula or a schedule; a plain number has its own column."""
-    written, swept = ranking.written[index], ranking.swept[ranking.series[index]]
+    written, swept = ranking.written[index], ranking.names.swept[ranking.series[index]]
     rates = ["learning_rate"] + ["learning_rate.use"] * ("learning_rate.use" not in swept)
     rate = labels.describe(written, (key for key in rates if isinstance(written.get(key), str)))
-    return ", ".join(filter(None, [ranking.label(index, without="learning_rate"), rate]))
+    return ", ".join(filter(None, [ranking.names.label(index, without="learning_rate"), rate]))
 
 
 def caption(ranking: Ranking) -> str:

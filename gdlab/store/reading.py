@@ -24,6 +24,11 @@ def read(path: str | os.PathLike[str]) -> Stored:
     path = Path(path).expanduser()
     if not path.is_dir():
         raise InputError(f"{path} is not a folder. Name the folder that holds {MANIFEST}.")
+    bare = not (path / PRIVATE).exists() and not (path / MANIFEST).exists()
+    if bare and (inner := next(path.glob(f"*/{PRIVATE}"), None)):
+        raise InputError(
+            f"{path} is not a gdlab results folder. Name one inside it, such as {inner.parent}."
+        )
     while True:
         manifest = read_manifest(path)
         tables = {}
@@ -46,6 +51,14 @@ def pool(paths: Sequence[str | os.PathLike[str]]) -> Stored:
         return merge(old, new.only(runs["run_id"][~worse]))
 
     return reduce(add, map(read, paths))
+
+
+def count_runs(path: Path) -> int:
+    """Without reading the tables."""
+    import pyarrow.parquet as pq
+
+    with _open_committed(path.expanduser(), "runs.parquet") as file:
+        return pq.read_metadata(file).num_rows
 
 
 def _open_committed(path: Path, name: str) -> BinaryIO:

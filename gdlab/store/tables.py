@@ -94,12 +94,24 @@ def _merge_manifests(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]
         for index, config in enumerate(configs)
         if config and config != merged.get("config") and config not in configs[:index]
     ]
-    # Data sets that one command asked for share an edition. A file that has changed since keeps
-    # its lower number, which is how the report knows not to rank its runs with the new ones.
-    before, after = old.get("data", {}), new.get("data", {})
-    others = {key: entry for key, entry in before.items() if key not in after}
-    first = 1 + max((entry.get("edition", 0) for entry in others.values()), default=-1)
-    merged["data"] = others | {
-        key: entry | {"edition": first + entry.get("edition", 0)} for key, entry in after.items()
-    }
+    merged["data"] = _merge_data(old.get("data", {}), new.get("data", {}))
     return merged
+
+
+def _merge_data(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """Data sets that one command asked for share an edition, with earlier ones of the same rows.
+
+    A file that has changed since keeps its lower number, which is how the report knows not to rank
+    its runs with the new ones.
+    """
+    of_rows = {e["rows_hash"]: e.get("edition", 0) for e in after.values() if "rows_hash" in e}
+    current = {
+        key: entry | {"edition": of_rows[entry["rows_hash"]]}
+        for key, entry in before.items()
+        if entry.get("rows_hash") in of_rows
+    } | after
+    others = {key: entry for key, entry in before.items() if key not in current}
+    first = 1 + max((entry.get("edition", 0) for entry in others.values()), default=-1)
+    return others | {
+        key: entry | {"edition": first + entry.get("edition", 0)} for key, entry in current.items()
+    }

@@ -6,8 +6,10 @@ reads FOLDER/inputs.npz, and for each set of labels k writes k.npz, or k.txt wit
 right answers never reach that process. It imports nothing of gdlab, and JAX only if the file does.
 """
 
+import difflib
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -49,8 +51,24 @@ def _load(where: str, name: str) -> Callable[..., Any]:
         sys.path.insert(0, os.getcwd())
         found = importlib.import_module(where)
     for part in name.split("."):
+        if not hasattr(found, part):
+            functions = [each for each in dir(found) if callable(getattr(found, each, None))]
+            nearest = difflib.get_close_matches(part, functions, n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+            raise AttributeError(f"{Path(where).name} has no function {part!r}.{hint}")
         found = getattr(found, part)
     return found
+
+
+def _order_hint(function: Any) -> str:
+    """For a function whose parameters' names put the data first."""
+    try:
+        names = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):
+        return ""
+    if [name.lower() for name in names[:2]] != ["x", "y"]:
+        return ""
+    return f" Its arguments are ({', '.join(names)}), but it is called as f(w, X, y)."
 
 
 def _serve(where: str, name: str, folder: Path) -> None:
@@ -67,7 +85,8 @@ def _serve(where: str, name: str, folder: Path) -> None:
             np.savez(folder / "partial.npz", *answers)
             (folder / "partial.npz").replace(folder / f"{k}.npz")
         except BaseException:
-            (folder / f"{k}.txt").write_text(traceback.format_exc(), "utf-8", "replace")
+            text = traceback.format_exc().rstrip() + _order_hint(function)
+            (folder / f"{k}.txt").write_text(text, "utf-8", "replace")
             if function is None:
                 return
 

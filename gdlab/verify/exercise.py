@@ -88,6 +88,9 @@ class Exercise:
             verdicts.append((found.cost, nearness, verdict))
         best = Verdict(False, "It fails on the config's labels.", ("labels",))
         best = min(verdicts, key=lambda each: each[:2])[2] if verdicts else best
+        if "missing penalty" in best.kinds:
+            hint = "To check without a penalty, add model.l2=0 to the command."
+            best = replace(best, diagnosis=f"{best.diagnosis} {hint}")
         for *_, convention, worst in tried:
             if worst and worst.ok:
                 text = f"{best.diagnosis} Without --strict it would pass, for {convention}."

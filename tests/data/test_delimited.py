@@ -191,3 +191,10 @@ def test_many_levels_are_stored_sparse(read):
     assert X.shape == (20_001, 1000) and X.nnz < 42_000
     np.testing.assert_array_equal(X[:-1, :999] @ np.arange(1, 1000), level)
     np.testing.assert_allclose(X[[20_000], :999].toarray(), 1 / 1000)
+
+
+@pytest.mark.parametrize("name", ["Student number", "roll_no", "Matrikel-Nr.", "OrderKey", "code"])
+def test_unique_whole_numbers_under_an_identifiers_name_are_no_feature(read, name):
+    text = f"x,{name},y\n1.5,22201,0\n2.5,19004,1\n0.5,{{}},1\n"
+    assert read(text.format(31877), label="y").features == ("x",)
+    assert read(text.format(22201), label="y").features == ("x", name)

@@ -114,3 +114,19 @@ def test_a_hang_is_a_failed_row_and_its_process_is_ended(check):
 def test_bad_input_exits_with_2(check, arguments, message):
     done = check(*arguments)
     assert done.status == 2 and message in done.err and not done.out
+
+
+def test_out_replaces_only_its_own_files(check):
+    arguments = "small.yaml", "--gradient", "class/plain.py:grad", "--out", "."
+    assert check(*arguments).status == check(*arguments).status == 0
+    for name in ("gradients.csv", "gradients.json"):
+        Path(name).write_text("[1]")
+        done = check(*arguments)
+        assert done.status == 2 and name in done.err and Path(name).read_text() == "[1]"
+
+
+def test_common_slips_get_a_hint(check):
+    Path("order.py").write_text(PLAIN.replace("w, X, y", "X, y, w"))
+    gradients = "class/plain.py:grad", "class/plain.py:gard", "order.py:grad"
+    out = check("small.yaml", "model.l2=0.1", "--gradient", *gradients).out
+    assert "model.l2=0 " in out and "Did you mean 'grad'?" in out and "are (X, y, w)" in out
