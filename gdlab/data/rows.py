@@ -30,3 +30,4 @@ class Split:
     test: Rows | None = None
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
+    spread: np.ndarray | None = None  # over all training rows, where `train` is only a part

@@ -81,7 +81,8 @@ class _Part(Dataset):
     scaling: tuple[np.ndarray, ...] = ()
 
     def split(self, fold: int | None = None) -> Split:
-        return Split(self._train, self._test, *self.scaling)
+        center, scale = self.scaling if self.spec.standardize else (None, None)
+        return Split(self._train, self._test, center, scale, self.scaling[1])
 
     def _hashed_train(self) -> list[Any]:
         return [
@@ -107,7 +108,7 @@ def _read_part(spec: DataSpec) -> _Part:
     _require(all(dense), "it is mostly one-hot columns")
     _require(all(part_weights), "one part has no row with a weight")
     _require(len(own.features) > 2, "the figures of one or two features need all rows")
-    scaling = _scaling(rows, np.divide(part_weights, sum(part_weights))) if spec.standardize else ()
+    scaling = _scaling(rows, np.divide(part_weights, sum(part_weights)))
     counts = hosts.total(np.bincount(rows.y, minlength=len(own.classes))).astype(int)
     own.notes[:2] = describe(own, spec.path.name, n, None, counts.tolist())[:2]
     shared = {each.name: getattr(own, each.name) for each in fields(own)}
