@@ -10,7 +10,8 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-MAX_BYTES = 128 << 20
+# Some 500 programs. JAX looks at them all whenever it adds one, so many more would slow it down.
+MAX_BYTES = 8 << 20
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Rules for vmap, where its own would make a batch of runs slow."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -32,7 +33,10 @@ def runs_last(function: Callable[..., Array]) -> Callable[..., Array]:
         )
         return jnp.moveaxis(batched(arguments[0], *operands), -1, 0), True
 
-    return batched
+    # JAX cannot batch the derivative of such a rule, so derivatives do without it.
+    differentiable = jax.custom_jvp(batched)
+    differentiable.defjvp(partial(jax.jvp, function))
+    return differentiable
 
 
 @custom_vmap

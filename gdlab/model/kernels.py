@@ -6,7 +6,7 @@ smallest loops.
 """
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -47,32 +47,38 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     known = {i: x for i, x in enumerate(traced.consts) if not isinstance(x, jax.core.Tracer)}
     unknown = {i: x for i, x in enumerate(traced.consts) if i not in known}
 
-    def loop(unknown: dict[int, Array], start: Array, stop: Array, *first: Array) -> list[Array]:
-        # XLA aborts on a kernel that has an unused parameter. So the loop waits for them all, and
-        # a result depends on them even if the loop does nothing and is removed.
-        no = never(*unknown.values(), start, stop)
+    def plain(unknown: dict[int, Array], *arguments: Any) -> list[Array]:
         captured = [x for _, x in sorted((known | unknown).items())]
-        head, *others = run(captured, start + no, stop, *first)
+        return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, captured))(*arguments)
+
+    run: Any = plain
+    numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
+    if numeric and all(map(_is_plain, equations(traced.jaxpr))):
+        # Differentiating the kernel would give it parameters that it does not use.
+        run = jax.custom_jvp(partial(_as_kernel, plain))
+        run.defjvp(partial(jax.jvp, plain))
+    results = run(unknown, *map(jnp.asarray, jax.tree.leaves((start, stop, first))))
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _as_kernel(plain: Callable[..., Any], captured: dict[int, Array], *arguments: Array) -> Any:
+    """XLA aborts on a kernel that has an unused parameter, so this keeps each one in use."""
+
+    def loop(captured: dict[int, Array], start: Array, stop: Array, *first: Array) -> list[Array]:
+        # The loop waits for them all, and a result depends on them even if it is optimised away.
+        no = never(*captured.values(), start, stop)
+        head, *others = plain(captured, start + no, stop, *first)
         origin = (0,) * head.ndim
         corner = lax.dynamic_slice(head, origin, (1,) * head.ndim)
         corner = jnp.where(no, jnp.ones_like(corner), corner)
         return [lax.dynamic_update_slice(head, corner, origin), *others]
 
-    def run(captured: list[Any], *arguments: Any) -> list[Array]:
-        return core.jaxpr_as_fun(core.ClosedJaxpr(traced.jaxpr, captured))(*arguments)
-
-    arguments = jax.tree.leaves((start, stop, first))
-    numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
-    if numeric and all(map(_is_plain, equations(traced.jaxpr))):
-        # XLA would fold a small constant into the kernel, and leave its parameter unused.
-        no = never(*unknown.values(), *arguments[2:])
-        hidden = (x + no if jnp.size(x) <= SMALL_CONSTANT else x for x in arguments)
-        results = jax.jit(loop)(unknown, *hidden)
-        # Tagging one result tags the call that made it.
-        results[0] = set_xla_metadata(results[0], xla_cpu_small_call="true", inlineable="false")
-    else:
-        results = run(traced.consts, *arguments)
-    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+    # XLA would fold a small constant into the kernel.
+    no = never(*captured.values(), *arguments[2:])
+    hidden = (x + no if x.size <= SMALL_CONSTANT else x for x in arguments)
+    head, *others = jax.jit(loop)(captured, *hidden)
+    # Tagging one result tags the call that made it.
+    return [set_xla_metadata(head, xla_cpu_small_call="true", inlineable="false"), *others]
 
 
 def never(*arrays: Array) -> Array:

@@ -14,7 +14,6 @@ from scipy import sparse
 from gdlab.engine.groups import Form
 from gdlab.model import closed_form
 from gdlab.model.design import Design
-from gdlab.model.kernels import FOR_CPU
 from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
 from gdlab.verify import losses
@@ -207,9 +206,7 @@ def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Arra
 
 @jax.jit
 def _forward(problem: Problem, weights: Array, vector: Array) -> tuple[Array, Array]:
-    # The hint that makes a loop one kernel does not survive forward mode, and XLA aborts on it.
-    with FOR_CPU(False):
-        slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
+    slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
     return slope, problem.hessian_vector(weights, vector)
 
 

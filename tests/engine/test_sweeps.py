@@ -136,6 +136,22 @@ def test_a_nested_call_may_return_any_function():
     close(weights_of(results), descend(A, y, 0.3, 2)[-1])
 
 
+@pytest.mark.parametrize(("batch_size", "runs"), [(None, 4), (300, 1), (300, 4)])
+def test_a_method_may_differentiate_the_gradient_of_sparse_rows(batch_size, runs):
+    def bending(learning_rate):
+        def step(state, turn):
+            bent = turn.batch.hessian_vector(turn.weights, turn.gradient)
+            return gdlab.Step(turn.weights - learning_rate * bent)
+
+        return gdlab.Method(lambda w, problem: None, step)
+
+    X, y = sample(300, 500, density=0.02)
+    method = {"use": bending, "learning_rate": [1, 2, 3, 4][:runs], "batch_size": batch_size}
+    A = with_ones(X)
+    expected = -A.T @ A @ plain.gradient(np.zeros(501), A, y) / (4 * 300)
+    close(weights_of(train((X, y), method, steps=1)), expected)
+
+
 def test_little_memory_and_short_calls_change_nothing(monkeypatch):
     method = {"use": "optax.adam", "learning_rate": [0.01, 0.02, 0.05], "batch_size": 7}
     config = {"seeds": 3, "epochs": 4, "tolerance": {"move": 0.2}}
