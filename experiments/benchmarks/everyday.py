@@ -74,7 +74,8 @@ def our_fit(rows: Any, scale: float) -> np.ndarray:
 def their_fit(rows: Any, scale: float) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
-    return LogisticRegression(C=1 / scale, solver="newton-cholesky", tol=1e-9).fit(*rows).coef_
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return LogisticRegression(C=1 / scale, solver="newton-cholesky", tol=1e-9).fit(*rows).coef_
 
 
 def _fit_row(name: str, n: int, d: int) -> Row:

@@ -4,8 +4,6 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from importlib import import_module
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -60,9 +58,6 @@ def run(
         runs = planner.runs()
         devices = devices_for(study, runs)
         jobs = plan_jobs(runs, devices, study.timed)
-        if out is not None and report:
-            # Matplotlib takes as long to import as XLA, on one core, takes to compile.
-            Thread(target=import_module, args=["gdlab.report.page"]).start()
         about = manifest(planner, devices, _compare_gradients(runs), notes)
         with open_folder(out) as folder:
             trainer = _Trainer(study, devices, about, folder, progress)
