@@ -58,7 +58,7 @@ def test_run_prints_a_summary_and_names_the_folder_after_the_config(command):
     results = gdlab.load("results/small")
     assert done.status == 0
     assert sorted(results.runs["learning_rate"]) == [0.1, 1]
-    assert "positive label" in done.out
+    assert "positive label" in " ".join(done.out.split())
     assert done.out.endswith(f"Results: {Path('results/small')}\n")
     assert not Path("results/small/report.html").exists()
 
@@ -119,9 +119,10 @@ def test_exit_status_of_a_stopped_run(command, monkeypatch, error, status):
 )
 def test_cluster_options_reach_the_runner(command, monkeypatch, options, expected):
     def echo(config, distributed, **others):
-        return SimpleNamespace(summary=lambda: repr(distributed))
+        return SimpleNamespace(summary=lambda: repr(distributed), stored=None)
 
     monkeypatch.setattr("gdlab.experiment.runner.run", echo)
+    monkeypatch.setattr("gdlab.report.summary.earlier_runs", lambda stored, folder: "")
     assert command("run", "small.yaml", *options.split()).out.startswith(repr(expected))
 
 
