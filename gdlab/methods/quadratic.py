@@ -1,13 +1,16 @@
 """Minimising Newton's model of the objective, g·s + s·Hs/2, with or without an l1 penalty."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve
 
 from gdlab.methods.search import Point, choose, slope_along
+from gdlab.model.kernels import FOR_CPU
 from gdlab.model.problem import Problem
 
 Product = Callable[[Array], Array]
@@ -24,6 +27,14 @@ def scales(diagonal: Array) -> Array:
     return jnp.where(size > jnp.finfo(size.dtype).tiny ** 0.5, size, 1)
 
 
+def _in_turn(function: Callable[..., Array]) -> Callable[..., Array]:
+    """On a CPU, makes a batch of runs call LAPACK one at a time.
+
+    A batched call waits for XLA's thread pool, and hangs if every device's thread does so at once.
+    """
+    return sequential_vmap(function) if FOR_CPU.value else function
+
+
 def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -> Array:
     """-H⁻¹g by Cholesky's method, with the diagonal raised until H is positive definite."""
     units = lax.rsqrt(scale).ravel()
@@ -33,16 +44,17 @@ def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -
     def factorise(loop: tuple[Array, Array]) -> tuple[Array, Array]:
         damping = 10 * loop[0]
         raised = scaled + damping * jnp.eye(len(matrix), dtype=matrix.dtype)
-        return damping, lax.linalg.cholesky(raised, symmetrize_input=False)
+        return damping, _in_turn(partial(lax.linalg.cholesky, symmetrize_input=False))(raised)
 
     damping, factor = lax.while_loop(
         lambda loop: ~jnp.isfinite(loop[1][-1, -1]) & (loop[0] < 1e30),
         factorise,
         (least / 10, jnp.full_like(scaled, jnp.nan)),
     )
-    step = cho_solve((factor, True), right)
+    solve = _in_turn(lambda factor, right: cho_solve((factor, True), right))
+    step = solve(factor, right)
     # Along dependent columns the step is rounding error over the damping. This takes that out.
-    damped = damping * cho_solve((factor, True), step)
+    damped = damping * solve(factor, step)
     harmless = right @ damped <= noise + right @ step / 1000
     return (units * jnp.where(harmless, step - damped, step)).reshape(gradient.shape)
 
