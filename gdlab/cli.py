@@ -34,7 +34,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: object, status: int) -> NoReturn:
-    from gdlab.report.labels import plain
+    from gdlab.words import plain
 
     print("gdlab:", "\n".join(map(plain, str(message).split("\n"))), file=sys.stderr)
     sys.exit(status)
@@ -180,7 +180,7 @@ def predict(
     """Print a prediction for each row of a file, as CSV."""
     from gdlab import store
     from gdlab.prediction import Model, write_csv
-    from gdlab.report.labels import plain
+    from gdlab.words import plain
 
     model = Model.of(store.read(folder), run_id)
     predictions, notes = model.predict(file, threshold)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gdlab import words
 from gdlab.data.encoding import read_for_prediction
 from gdlab.errors import InputError
 from gdlab.report import labels
@@ -65,7 +66,7 @@ class Model:
                 probability = np.exp(-_surprise(scores, chosen))
             loss = {} if y is None else {"loss": np.where(y < 0, np.nan, _surprise(scores, y))}
         if (empty := np.isnan(probability)).any():
-            notes.append(f"No prediction for {labels.count(empty.sum(), 'row')} with empty cells.")
+            notes.append(f"No prediction for {words.count(empty.sum(), 'row')} with empty cells.")
         prediction = pd.Categorical.from_codes(np.where(empty, -1, chosen), classes)
         columns = {"prediction": prediction, "probability": probability, **loss}
         return pd.DataFrame(columns, data.index if isinstance(data, pd.DataFrame) else None), notes

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
+from gdlab import words
 from gdlab.data import collection, ranges, splits, transforms
 from gdlab.data.arrays import Arrays, as_vector
 from gdlab.data.bundled import BUNDLED
@@ -22,7 +23,7 @@ from gdlab.data.rows import Rows, Split
 from gdlab.data.schema import extract, fit_arrays
 from gdlab.data.sources import open_file, unpack
 from gdlab.data.spec import DataSpec, Label
-from gdlab.data.usable import count_rows, take, usable_rows
+from gdlab.data.usable import take, usable_rows
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
@@ -236,7 +237,7 @@ def describe(
 ) -> list[str]:
     train, test, classes = dataset._train, dataset._test, dataset.classes
     width = len(dataset.features)
-    lines = [f"Read {origin}: {count_rows(total)}, {width:,} feature{'s' * (width != 1)}."]
+    lines = [f"Read {origin}: {words.count(total, 'row')}, {words.count(width, 'feature')}."]
     counts = counts or np.bincount(train.y, minlength=len(classes)).tolist()
     if len(classes) == 2:
         lines.append(
@@ -244,11 +245,9 @@ def describe(
             f"against {classes[0]} ({counts[0]:,})."
         )
     else:
-        listed = ", ".join(f"{c} ({k:,})" for c, k in zip(classes[:10], counts, strict=False))
-        more = ", ..." * (len(classes) > 10)
-        lines.append(f"{len(classes)} classes, with their training rows: {listed}{more}.")
+        listed = words.listed([f"{c} ({k:,})" for c, k in zip(classes, counts, strict=True)], 10)
+        lines.append(f"{len(classes)} classes, with their training rows: {listed}.")
     if test is not None:
-        lines.append(
-            f"Testing on {count_rows(len(test.y))}, {f'from {second}' if second else 'held out'}."
-        )
+        whence = f"from {second}" if second else "held out"
+        lines.append(f"Testing on {words.count(len(test.y), 'row')}, {whence}.")
     return lines

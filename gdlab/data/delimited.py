@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from gdlab import words
 from gdlab.data.cells import MISSING, Decimal, clean, decimal_mark, plain_numbers, probe
 from gdlab.data.header import is_comment
 from gdlab.data.layout import Layout, find_layout, single_separators, trimmed
@@ -161,7 +162,7 @@ def _mend(line: str, delimiter: str, layout: Layout, place: str) -> list[str]:
     if len(written) < layout.width or len(cells) > layout.written:
         found = len(written) if len(written) < layout.width else len(cells)
         raise InputError(
-            f"{place} has {found} cell{'s' * (found > 1)}, but the table has {layout.width} "
+            f"{place} has {words.count(found, 'cell')}, but the table has {layout.width} "
             f"columns: {line[:80]!r}. Correct or remove the line, or set data.separator if it "
             f"is not {layout.separator!r}."
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gdlab.data.limits import FREE_BYTES, MAX_BYTES, MAX_INFLATION
-from gdlab.errors import InputError, unknown_name
+from gdlab.errors import InputError, did_you_mean
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -33,9 +33,8 @@ def read_bytes(path: Path) -> bytes:
                 pieces.append(piece)
                 room -= len(piece)
     except FileNotFoundError:
-        beside = sorted(each.name for each in path.parent.glob("*"))
-        hint = unknown_name("file", path.name, beside).partition(" Valid: ")[0].partition(". ")[2]
-        raise InputError(f"there is no file {path}. {hint}".strip()) from None
+        hint = did_you_mean(path.name, (each.name for each in path.parent.glob("*")))
+        raise InputError(f"there is no file {path}.{hint}") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     if room < 0:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gdlab import words
 from gdlab.data import cells
 from gdlab.data.arrays import Arrays
 from gdlab.data.columns import Names, fold
@@ -24,6 +25,7 @@ IDENTIFIER = re.compile(
     r"(?i:index|idx|(.*[_ .])?id|obs|row|n[or]\.?|#|row[_ ]?(id|num.*))|.*[a-z]I[Dd]"
     r"|(?i:(.*[-_ .])?(n[or]\.?|code|key)|.*number)|.*[a-z](N[or]|Code|Key)"
 )
+MOST_LISTED = 12
 DENSE_CELLS = 2**24  # past this, a matrix that is mostly one-hot columns is built sparse
 
 
@@ -45,7 +47,7 @@ def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, li
     if spec.label is None and table.labels is None:
         raise InputError(
             f"{table.origin} is a table, so data.label must give its label column, by name or by "
-            f"position (-1 is the last). Its columns: {_listed(table.names)}.",
+            f"position (-1 is the last). Its columns: {words.listed(table.names, MOST_LISTED)}.",
             "data.label",
         )
     if spec.label is not None and table.labels is not None:
@@ -67,7 +69,7 @@ def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, li
             levels[name] = _fit_levels(table.coded(j), name, notes)
     if levels:
         shown = [f"{name} (against {each[0]})" for name, each in levels.items()]
-        notes.append(f"One-hot columns: {_listed(shown)}.")
+        notes.append(f"One-hot columns: {words.listed(shown, MOST_LISTED)}.")
     base = source.index_base if isinstance(source, Arrays) else None
     schema = Schema(len(table.names), table.given_names, base, inputs, levels, label, weight)
     if not schema.features():
@@ -203,7 +205,3 @@ def _sparse_block(values: np.ndarray, count: int | None) -> sparse.csr_array:
     ones = sparse.csr_array((np.ones(len(rows)), (rows, values[rows] - 1)), (len(values), count))
     empty = sparse.csr_array(values[:, None] < 0) @ sparse.csr_array(np.full((1, count), np.nan))
     return ones + empty
-
-
-def _listed(names: Any, most: int = 12) -> str:
-    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)

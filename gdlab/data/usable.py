@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gdlab import words
 from gdlab.data.arrays import Arrays
 from gdlab.data.encoding import Encoding, empty_rows
 from gdlab.data.labels import NO_CLASS
@@ -33,7 +34,7 @@ def usable_rows(
     def leave_out(mask: np.ndarray, why: str) -> None:
         nonlocal rows, positions
         if mask.any():
-            notes.append(f"Left out {count_rows(mask.sum())} of {source.origin} {why}.")
+            notes.append(f"Left out {words.count(mask.sum(), 'row')} of {source.origin} {why}.")
             rows, positions = take(rows, ~mask), positions[~mask]
 
     if rows.y.min() == NO_CLASS:
@@ -60,7 +61,8 @@ def usable_rows(
     if spec.missing == "drop":
         leave_out(np.bincount(gaps, minlength=len(rows.y)) > 0, "with empty cells")
     elif len(gaps):
-        notes.append(f"Filled in {count_rows(len(gaps))} of {source.origin} with training means.")
+        filled = words.count(len(gaps), "row")
+        notes.append(f"Filled in {filled} of {source.origin} with training means.")
     if not len(rows.y):
         raise InputError(f"no row of {source.origin} is left to use.")
     return rows
@@ -71,7 +73,3 @@ def take(rows: Rows, mask: np.ndarray) -> Rows:
     by_rows = isinstance(rows.X, np.ndarray) and rows.X.flags.c_contiguous
     X = rows.X.take(kept, axis=0) if by_rows else rows.X[kept]
     return Rows(X, rows.y[kept], None if rows.weights is None else rows.weights[kept])
-
-
-def count_rows(count: int) -> str:
-    return f"{count:,} row{'s' * int(count != 1)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gdlab.errors import InputError
 from gdlab.experiment.study import load_study
-from gdlab.report.labels import plain
+from gdlab.words import plain
 
 BUNDLED = {"data": {"name": "breast_cancer", "standardize": True}, "methods": [{"use": "gd"}]}
 

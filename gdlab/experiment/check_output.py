@@ -14,10 +14,11 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from gdlab.errors import InputError
-from gdlab.report.labels import as_cell, count, plain
+from gdlab.report.labels import as_cell
 from gdlab.store import write_atomically, writing
 from gdlab.verify.probes import Check, Section
 from gdlab.verify.submissions import Marked
+from gdlab.words import count, plain
 
 CHECK_COLUMNS = ("result", "check", "against", "error", "tolerance", "worst at")
 MARK_COLUMNS = ("result", "gradient", "convention", "error", "mistakes", "diagnosis")

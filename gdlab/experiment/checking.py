@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab import words
 from gdlab.engine.devices import numerics
 from gdlab.engine.groups import probe
 from gdlab.engine.resident import Resident
@@ -131,7 +132,7 @@ class _Problem:
             ]
             parts += ["standardised"] * (case.design.scale is not None)
             parts += [f"{form.outputs} classes"] * (form.outputs > 1)
-        parts += [f"{form.size:,} weight{'s' * (form.size > 1)}", f"l2 = {l2:g}"]
+        parts += [words.count(form.size, "weight"), f"l2 = {l2:g}"]
         return ", ".join([*parts, f"{form.dtype} on {self.first.devices[0].platform}"])
 
 

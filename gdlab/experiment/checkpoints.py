@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gdlab import words
 from gdlab.engine import hosts
 from gdlab.engine.curves import BY_ROW
 from gdlab.engine.training import Training
@@ -107,7 +108,7 @@ class Checkpoints:
             self._resumed.remove(job)
             if not (training.done and self._resumed):
                 at = f"step {min(training.step, training.total):,} of {training.total:,}"
-                before = f", after {runs_before:,} finished run{'s' * (runs_before > 1)}"
+                before = f", after {words.count(runs_before, 'finished run')}"
                 _say(f"Resuming from {at}{before * bool(runs_before)}.")
                 self._resumed.clear()
 

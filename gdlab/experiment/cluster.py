@@ -20,7 +20,7 @@ from gdlab.errors import GradientMismatch, InputError, unknown_name
 from gdlab.experiment.interruption import INTERRUPTED
 from gdlab.experiment.planning import digest
 from gdlab.experiment.runs import Run
-from gdlab.report.labels import plain
+from gdlab.words import plain
 
 OPTIONS = ("coordinator", "processes", "process_id")
 FAILED, BAD_INPUT, HOST_LOST = 1, 2, 3

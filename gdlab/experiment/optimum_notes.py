@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from gdlab import words
 from gdlab.experiment.runs import Resolved
 from gdlab.methods.optimum.answers import Optimum
 from gdlab.methods.optimum.equations import MOST_FACTORED
@@ -48,10 +49,9 @@ def separation(resolved: Resolved, optimum: Optimum) -> str:
     consequence = "so there is no minimiser, and the gap is to the infimum."
     if not features:
         return f"A class has no training rows. The intercept has no limit, {consequence}"
-    names = ", ".join(str(case.source.features[column]) for column in features[:MOST_NAMES])
-    more = f" and {len(features) - MOST_NAMES:,} more" * (len(features) > MOST_NAMES)
+    names = words.listed([case.source.features[j] for j in features], MOST_NAMES, counted=True)
     return (
-        f"{SEPARATED}{optimum.separation}ly separated by {names}{more}. Weights grow without "
+        f"{SEPARATED}{optimum.separation}ly separated by {names}. Weights grow without "
         f"limit, {consequence} Set model.l2 to give them one."
     )
 

@@ -3,7 +3,6 @@
 Naming one runs none of its code. That waits for `load`, which the runner calls once JAX is set up.
 """
 
-import difflib
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gdlab.errors import InputError, unknown_name
+from gdlab.errors import InputError, did_you_mean, unknown_name
 from gdlab.experiment import sources
 from gdlab.experiment.fingerprint import fingerprint
 
@@ -77,9 +76,7 @@ def find_file(name: str, folder: Path, key: str | None = None) -> Path:
     if os.path.exists(path):
         return path
     beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
-    nearest = difflib.get_close_matches(path.name, beside, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise InputError(f"there is no file {path}.{hint}", key)
+    raise InputError(f"there is no file {path}.{did_you_mean(path.name, beside)}", key)
 
 
 def _attribute(module: ModuleType, dotted: str, where: str, key: str | None) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gdlab import words
 from gdlab.engine.groups import probe
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Run
@@ -17,9 +18,9 @@ def preview(name: str, runs: Sequence[Run], jobs: Sequence[Job]) -> str:
         programs.setdefault((job.group, job.placement, job.places.shape), []).append(job)
     devices = jobs[0].devices
     lines = [
-        f"{name}: {labels.count(len(runs), 'run')} in "
-        f"{labels.count(len(programs), 'compiled group')}, on "
-        f"{labels.count(len(devices), f'{devices[0].platform} device')}.",
+        f"{name}: {words.count(len(runs), 'run')} in "
+        f"{words.count(len(programs), 'compiled group')}, on "
+        f"{words.count(len(devices), f'{devices[0].platform} device')}.",
         f"Memory: about {_size(max(map(_bytes, jobs)))} for data and runs, besides the tables.",
         "",
         "Groups:",
@@ -29,7 +30,7 @@ def preview(name: str, runs: Sequence[Run], jobs: Sequence[Job]) -> str:
     ]
     keys = labels.differing([run.resolved.setting.written for run in runs])
     lines += _listed([_run(run, keys) for run in runs[:MOST_LISTED]], len(runs))
-    return "\n".join(map(labels.plain, lines))
+    return "\n".join(map(words.plain, lines))
 
 
 def _listed(lines: list[str], total: int) -> list[str]:
@@ -43,7 +44,7 @@ def _group(jobs: list[Job]) -> str:
     batch = f"batches of {job.group.batch_size:,}" if job.group.batch_size else "all rows"
     storage = f"{'sparse' if form.sparse else 'dense'} " if form.layout else ""
     return (
-        f"{names}: {labels.count(sum(len(each.runs) for each in jobs), 'run')}, {batch}, "
+        f"{names}: {words.count(sum(len(each.runs) for each in jobs), 'run')}, {batch}, "
         f"{storage}{form.dtype}, {job.places.size:,} at a time in {_size(_bytes(job))}"
     )
 
@@ -55,7 +56,7 @@ def _run(run: Run, keys: list[str]) -> str:
         labels.describe(resolved.setting.written, (key for key in keys if key != "use")),
         f"seed {run.seed}",
         "" if fold is None else f"fold {fold}",
-        labels.count(resolved.steps, "step"),
+        words.count(resolved.steps, "step"),
     ]
     return f"{run.id}  {run.labels['method']}  {', '.join(filter(None, parts))}"
 

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from gdlab import words
+
 
 @contextmanager
 def progress_bar(runs: int, shown: bool | None) -> Iterator[Callable[[float], None]]:
@@ -15,5 +17,5 @@ def progress_bar(runs: int, shown: bool | None) -> Iterator[Callable[[float], No
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(f"Training {runs:,} run{'s' * (runs != 1)}", total=runs)
+        task = bar.add_task(f"Training {words.count(runs, 'run')}", total=runs)
         yield lambda done: bar.update(task, completed=done)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gdlab import words
 from gdlab.report import labels
 from gdlab.report.selection import OTHER_AIMS, Ranking
 
@@ -24,7 +25,7 @@ def notes(ranking: Ranking) -> list[str]:
     if worse := ranking.worsened.sum():
         names = settings["series"][ranking.worsened > 0].unique()[:MAX_WINNERS_EXAMINED]
         found.append(
-            f"{labels.count(worse, 'run')} of {', '.join(names)} ended with a higher objective "
+            f"{words.count(worse, 'run')} of {', '.join(names)} ended with a higher objective "
             "than at the start. What would help there: a smaller learning_rate."
         )
     edges: dict[tuple[str, str, str], dict[str, None]] = {}
@@ -43,7 +44,7 @@ def notes(ranking: Ranking) -> list[str]:
             f"tried. A {beyond} one may do better."
         )
     found += _far_from_optimum(ranking)
-    return [labels.plain(note) for note in dict.fromkeys(found)]
+    return [words.plain(note) for note in dict.fromkeys(found)]
 
 
 def _edges(ranking: Ranking, index: int, winner: pd.Series) -> Iterator[tuple[str, str, str]]:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from gdlab import words
 from gdlab.errors import InputError, unknown_name
-from gdlab.report import labels, style
+from gdlab.report import style
 from gdlab.report.bands import WORST, Band, Curves
 from gdlab.report.selection import MAX_COMPARED, MAXIMISED, Ranking
 from gdlab.report.style import Entry, Picture
@@ -142,7 +143,7 @@ def looks(ranking: Ranking, settings: pd.DataFrame) -> dict[int, dict[str, Any]]
 
 def legend_text(ranking: Ranking, index: int, problem: bool) -> str:
     setting, label = ranking.settings.loc[index], ranking.names.label(index, problem)
-    text = labels.plain(setting["series"] + (f": {label}" if label else ""))
+    text = words.plain(setting["series"] + (f": {label}" if label else ""))
     for fate in ("diverged", "interrupted"):
         if setting[fate]:
             share = f"{setting[fate]} of {setting['runs']} " * int(setting["runs"] > 1)

@@ -2,9 +2,10 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from gdlab.words import plain
 
 # With the data, these make a problem. Its id depends on their order.
 MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
@@ -37,20 +38,6 @@ def number(x: float, digits: int = 4) -> str:
         return str(int(x))
     mantissa, _, power = f"{x:.{digits}g}".partition("e")
     return f"{mantissa}e{int(power)}" if power else mantissa
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
-def plain(text: Any, width: int | None = None) -> str:
-    """Users' text on one line, without control characters for a terminal to obey."""
-    shown = str(text)
-    if not shown.isprintable():
-        shown = "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in shown)
-    if width is None or len(shown) <= width:
-        return shown
-    return f"{shown[: width // 2]}…{shown[-((width - 1) // 2) :]}"
 
 
 def as_cell(text: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gdlab import words
 from gdlab.report import labels, style
 from gdlab.report.geometry import MAX_WEIGHTS, influence
 from gdlab.report.selection import Ranking
@@ -42,10 +43,10 @@ def _weights(
     size = table["weight"].abs().to_numpy() if spreads is None else influence(table, spreads)
     largest = np.argsort(-size, kind="stable")[:MAX_WEIGHTS]
     table = table.iloc[np.sort(largest) if total <= MAX_WEIGHTS else largest]
-    names = [labels.plain(feature, 30) for feature in table["feature"]]
+    names = [words.plain(feature, 30) for feature in table["feature"]]
     if len(classes) > 2:
         names = [
-            f"{name} → {labels.plain(c, 12)}" for name, c in zip(names, table["class"], strict=True)
+            f"{name} → {words.plain(c, 12)}" for name, c in zip(names, table["class"], strict=True)
         ]
     left = 0.3 + min(max(map(style.text_width, names)), 3.2)
     ax = style.axes(height=0.18 * len(table) + 0.15, left=left)
@@ -86,7 +87,7 @@ def _calibration(table: pd.DataFrame, title: str, classes: list[str]) -> Picture
     half = 1.96 * np.sqrt(observed * (1 - observed).clip(0) * n + 0.96) / (n + 3.84)
     ax.vlines(predicted, centre - half, centre + half, style.COLOURS[0], linewidth=0.8)
     (line,) = ax.plot(predicted, observed, **style.look(0))
-    of = labels.plain(classes[1], 20) if len(classes) == 2 else "the predicted class"
+    of = words.plain(classes[1], 20) if len(classes) == 2 else "the predicted class"
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="observed share")
     ax.set_xlabel(f"predicted probability of {of}")
     ax.grid(True)
@@ -105,8 +106,8 @@ def _confusion(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
     ax.imshow(counts, "Blues", vmin=0, aspect="auto", interpolation="none")
     ticks = range(0, k, -(-k // MAX_CLASSES_NAMED))
     across = max(3, int(13 * side / len(ticks)))
-    ax.set_xticks(ticks, [labels.plain(classes[tick], across) for tick in ticks])
-    ax.set_yticks(ticks, [labels.plain(classes[tick], 14) for tick in ticks])
+    ax.set_xticks(ticks, [words.plain(classes[tick], across) for tick in ticks])
+    ax.set_yticks(ticks, [words.plain(classes[tick], 14) for tick in ticks])
     ax.set(xlabel="predicted class", ylabel="true class")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)

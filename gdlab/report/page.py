@@ -12,7 +12,8 @@ from typing import Any
 
 import jinja2
 
-from gdlab.report import advice, curves, labels, model, planes, style, summary, sweeps, tables
+from gdlab import words
+from gdlab.report import advice, curves, model, planes, style, summary, sweeps, tables
 from gdlab.report.selection import Ranking
 from gdlab.report.style import Picture
 from gdlab.store import Stored, write_atomically, writing
@@ -64,7 +65,7 @@ def write_report(stored: Stored, folder: str | os.PathLike[str], animate: bool =
         notes.append(NO_PATH)
         print(f"Note: {NO_PATH}", file=sys.stderr)
     page = _template().render(
-        name=labels.plain(stored.manifest.get("name") or "study"),
+        name=words.plain(stored.manifest.get("name") or "study"),
         headline=summary.headline(ranking),
         facts=summary.facts(ranking),
         notes=notes,

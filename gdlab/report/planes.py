@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
+from gdlab import words
 from gdlab.report import curves, labels, style
 from gdlab.report.geometry import class_scores, monomials, path_of
 from gdlab.report.selection import Ranking
@@ -91,8 +92,8 @@ def _contours(ranking: Ranking, run: pd.Series, grid: pd.DataFrame) -> Scene:
     if (optimum := _optimum(ranking, run)) is not None:
         entries.append((ax.plot(*optimum, "k*", mfc="white", ms=9, mew=0.7)[0], "optimum"))
     names = ranking.stored.rows("weights", [run["run_id"]])["feature"]
-    ax.set_xlabel(f"weight: {labels.plain(names.iat[0], 40)}")
-    ax.set_ylabel(f"weight: {labels.plain(names.iat[1], 40)}")
+    ax.set_xlabel(f"weight: {words.plain(names.iat[0], 40)}")
+    ax.set_ylabel(f"weight: {words.plain(names.iat[1], 40)}")
 
     def show(step: float) -> None:
         for line, steps, weights in paths:
@@ -150,7 +151,7 @@ def _boundary(ranking: Ranking, run: pd.Series, points: pd.DataFrame) -> Scene:
 
     show(np.inf)
     features = ranking.data_of(run).get("features") or ["x1", "x2"]
-    ax.set(xlabel=labels.plain(features[0], 50), ylabel=labels.plain(features[1], 50))
+    ax.set(xlabel=words.plain(features[0], 50), ylabel=words.plain(features[1], 50))
     sample = " (a sample)" if len(points) < run["n"] else ""
     caption = f"The training rows{sample} and the decision boundary."
     title = (

@@ -27,6 +27,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from PIL import Image
 
+from gdlab import words
 from gdlab.report import labels
 
 # Okabe and Ito's palette for colour-blind readers, without its yellow, which is faint on white.
@@ -123,9 +124,9 @@ def picture(
             _ticks(axis)
     if title:
         _grow(figure, above=0.2)
-        figure.suptitle(labels.plain(title, 76), y=1 - 0.06 / figure.get_figheight(), fontsize=9)
+        figure.suptitle(words.plain(title, 76), y=1 - 0.06 / figure.get_figheight(), fontsize=9)
     if entries:
-        texts = [labels.plain(text, LEGEND_CHARACTERS) for _, text in entries]
+        texts = [words.plain(text, LEGEND_CHARACTERS) for _, text in entries]
         columns = min(len(texts), max(1, LEGEND_CHARACTERS // (max(map(len, texts)) + 8)))
         rows = math.ceil(len(texts) / columns)
         _grow(figure, below=0.04 + 0.172 * rows)

@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import Path
 
+from gdlab import words
 from gdlab.report import advice, labels, tables
 from gdlab.report.selection import Ranking
 from gdlab.store import Stored, count_runs
@@ -43,7 +44,7 @@ def earlier_runs(stored: Stored, folder: Path) -> str:
     if earlier <= 0:
         return ""
     note = (
-        f"The folder also holds {labels.count(earlier, 'earlier run')}, left out above, which the "
+        f"The folder also holds {words.count(earlier, 'earlier run')}, left out above, which the "
         "report and `gdlab predict` also draw on. For these runs alone, give a new --out."
     )
     return "\n".join(["", "", *_wrapped("Note: ", note)])
@@ -53,10 +54,8 @@ def headline(ranking: Ranking) -> str:
     manifest, counts = ranking.stored.manifest, ranking.runs["status"].value_counts()
     outcomes = [f"{counts.get(s, 0):,} {s}" for s in STATUSES if counts.get(s) or s == "diverged"]
     device = f" on {manifest['device']}" if manifest.get("device") else ""
-    runs = labels.count(len(ranking.runs), "run")
-    return labels.plain(
-        f"{manifest.get('name') or 'study'}: {runs}{device} ({', '.join(outcomes)})"
-    )
+    runs = words.count(len(ranking.runs), "run")
+    return words.plain(f"{manifest.get('name') or 'study'}: {runs}{device} ({', '.join(outcomes)})")
 
 
 def facts(ranking: Ranking) -> dict[str, str]:
@@ -69,7 +68,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
         shown = [note.removesuffix(".") for note in read[:MAX_DATA_NOTES]]
         features = manifest["data"][leading].get("features", ())
         if 0 < len(features) <= MAX_FEATURES_NAMED:
-            shown.insert(1, f"Features: {', '.join(labels.plain(f, 30) for f in features)}")
+            shown.insert(1, f"Features: {', '.join(words.plain(f, 30) for f in features)}")
         sets = runs["data_id"].nunique()
         found["Data"] = ". ".join(
             shown + ["The report has more"] * (len(read) > MAX_DATA_NOTES)
@@ -94,7 +93,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
             constants.append(f"{name} = {low}")
     if constants:
         found["Constants"] = ", ".join(constants)
-    return {name: labels.plain(text) for name, text in found.items()}
+    return {name: words.plain(text) for name, text in found.items()}
 
 
 def _wrapped(prefix: str, text: str) -> list[str]:

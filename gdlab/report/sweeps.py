@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
+from gdlab import words
 from gdlab.report import curves, labels, style
 from gdlab.report.bands import Band, final_band
 from gdlab.report.selection import ACROSS_PROBLEMS, MAXIMISED, Ranking
@@ -173,7 +174,7 @@ def _heat_map(
         firsts = order[np.unique(codes, return_index=True)[1]]
         ticks = range(0, len(firsts), -(-len(firsts) // (6 if axis is ax.xaxis else 10)))
         axis.set_ticks(ticks, [_cell_label(written[firsts[tick]], key) for tick in ticks])
-        axis.set_label_text(labels.plain(style.NAMES.get(key, key), 40))
+        axis.set_label_text(words.plain(style.NAMES.get(key, key), 40))
     column, row = places
     lost = (cells["diverged"] > 0).to_numpy()
     values = cells[measure].mask(lost).to_numpy()
@@ -223,7 +224,7 @@ def _cell_label(written: object, key: str) -> str:
     return (
         labels.number(written, 2)
         if type(written) is float
-        else labels.plain(labels.value(written), 10)
+        else words.plain(labels.value(written), 10)
     )
 
 

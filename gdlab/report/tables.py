@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gdlab import words
 from gdlab.report import labels
 from gdlab.report.selection import Ranking
 
@@ -64,7 +65,7 @@ def cells(table: pd.DataFrame) -> dict[str, list[str]]:
     columns = {}
     for name, column in table.drop(columns="setting_id").items():
         if name in ("method", "setting"):
-            texts = [labels.plain(text) for text in column.tolist()]
+            texts = [words.plain(text) for text in column.tolist()]
         else:
             digits = {"objective": 6, "gap": 3, "seconds": 3}.get(name, 4)
             texts = [labels.number(x, digits) for x in column.tolist()]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from gdlab import words
 from gdlab.verify.findings import FLOAT32, MISSING_INTERCEPT, Diagnosis, Finding, name_terms
 from gdlab.verify.probes import Check, Probe
 
@@ -143,10 +144,9 @@ class _Evidence:
         return f"at {probe.point.name}, {_worst(probe, found, self.clues, MOST_SHOWN)}"
 
     def _some_coordinates(self, wrong: np.ndarray) -> Finding:
-        names = ", ".join(self.clues.name(int(i)) for i in wrong[:MOST_NAMED])
-        more = f" and {len(wrong) - MOST_NAMED} more" * (len(wrong) > MOST_NAMED)
+        names = words.listed(wrong.tolist(), MOST_NAMED, self.clues.name, counted=True)
         text = f"Only {len(wrong)} of {self.wrong.shape[1]} coordinates"
-        text += f" {'is' if len(wrong) == 1 else 'are'} wrong: {names}{more}."
+        text += f" {'is' if len(wrong) == 1 else 'are'} wrong: {names}."
         return Finding("coordinates", f"{text} The worst: {self._worst()}.", cost=3)
 
     def _constant_error(self) -> bool:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gdlab import words
 from gdlab.engine import tiles
 from gdlab.engine.devices import fetch
 from gdlab.engine.measure import MEASURES
@@ -123,7 +124,7 @@ def _l2(tile: Tile, place: tuple[int, int]) -> float:
 def _shape(tile: Tile) -> str:
     runs = tile.weights.shape[0] * tile.weights.shape[1]
     split = ", rows split" * tile.placement.splits_rows
-    return f"{runs} run{'s' * (runs > 1)}{split}"
+    return words.count(runs, "run") + split
 
 
 def check_tile(
