@@ -10,7 +10,7 @@ from scipy import sparse
 
 import gdlab
 from gdlab.cli import main
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 from gdlab.model import layout
 from tests.data.test_reference_tables import TABLES

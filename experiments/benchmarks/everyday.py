@@ -53,7 +53,7 @@ def table() -> Path:
 
 
 def our_reading(path: Path, scale: float) -> float:
-    from gdlab.data.dataset import load
+    from gdlab.data.loading import load
     from gdlab.data.spec import DataSpec
 
     return load(DataSpec(path=path, label="label")).split().train.X[-1, 0]

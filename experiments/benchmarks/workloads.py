@@ -16,7 +16,7 @@ def libsvm(name: str, positive: tuple[int, ...] | None = None) -> tuple[Any, np.
     """A set of the LIBSVM collection, from $GDLAB_DATA, as CSR with 32-bit indices."""
     from scipy import sparse
 
-    from gdlab.data.dataset import load
+    from gdlab.data.loading import load
     from gdlab.data.spec import DataSpec
 
     rows = load(DataSpec(name=name, positive=positive)).split().train

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gdlab.data.arrays import Arrays
-from gdlab.data.dataset import load
 from gdlab.data.labels import MANY, distinct
+from gdlab.data.loading import load
 from gdlab.data.ranges import NPY, format_of
 from gdlab.data.sources import open_file
 from gdlab.data.spec import Column, DataSpec

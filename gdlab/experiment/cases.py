@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gdlab.data.dataset import Dataset, load
+from gdlab.data.dataset import Dataset
+from gdlab.data.loading import load
 from gdlab.data.rows import Rows, Split
 from gdlab.data.spec import DataSpec
 from gdlab.engine.groups import Form

@@ -13,8 +13,10 @@ import jax
 import numpy as np
 
 from gdlab.data import ranges, transforms
-from gdlab.data.dataset import DIGEST_ROWS, Dataset, describe, load
+from gdlab.data.dataset import Dataset
+from gdlab.data.hashing import DIGEST_ROWS
 from gdlab.data.labels import Coded
+from gdlab.data.loading import describe, load
 from gdlab.data.rows import Rows, Split
 from gdlab.data.spec import DataSpec
 from gdlab.engine import hosts
@@ -82,12 +84,12 @@ class _Part(Dataset):
 
     def split(self, fold: int | None = None) -> Split:
         center, scale = self.scaling if self.spec.standardize else (None, None)
-        return Split(self._train, self._test, center, scale, self.scaling[1])
+        return Split(self.raw_train, self.raw_test, center, scale, self.scaling[1])
 
-    def _hashed_train(self) -> list[Any]:
+    def hashed_train(self) -> list[Any]:
         return [
             parts[0] and [[self.n, *parts[0][0][1:]], "".join(blocks for _, blocks in parts)]
-            for parts in zip(*hosts.gather("digest", super()._hashed_train()), strict=True)
+            for parts in zip(*hosts.gather("digest", super().hashed_train()), strict=True)
         ]
 
 
@@ -97,8 +99,8 @@ def _read_part(spec: DataSpec) -> _Part:
     blocks, count = -(-n // DIGEST_ROWS), hosts.processes()
     _require(blocks >= count, f"{spec.path.name} has too few rows to share out")
     start, stop = (DIGEST_ROWS * (blocks * (hosts.index() + i) // count) for i in (0, 1))
-    own = load(spec, part=(ranges.read_range(spec.path, spec, slice(start, stop)), _pooled))
-    rows, weights = own._train, own._train.weights
+    own = load(spec, opened=ranges.read_range(spec.path, spec, slice(start, stop)), pooled=_pooled)
+    rows, weights = own.raw_train, own.raw_train.weights
     left_out = any(note.startswith("Left out column") for note in own.notes)
     weight = len(rows.y) if weights is None else weights.sum()
     facts = [own.encoding(), isinstance(rows.X, np.ndarray), left_out, float(weight)]

@@ -63,7 +63,7 @@ def starter(file: Path | None = None) -> str:
 
 
 def _count_weights(data: dict[str, Any]) -> int:
-    from gdlab.data.dataset import load
+    from gdlab.data.loading import load
     from gdlab.experiment.study import load_study
 
     spec = load_study({"data": data}).settings[0].data

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from gdlab.data import collection
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 
 

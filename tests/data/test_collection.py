@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from gdlab import InputError
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 
 SET = b"+1 1:1 3:2\n-1 2:1\n" * 50

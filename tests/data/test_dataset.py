@@ -11,7 +11,7 @@ from sklearn import datasets
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from gdlab import InputError
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 
 STORAGE = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])

@@ -4,8 +4,8 @@ import statsmodels.api as sm
 from sklearn.svm import SVC
 
 from gdlab import InputError
-from gdlab.data.dataset import load
 from gdlab.data.generators import GENERATORS
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 
 

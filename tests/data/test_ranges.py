@@ -6,8 +6,8 @@ import pytest
 
 from gdlab import InputError
 from gdlab.data import ranges
-from gdlab.data.dataset import load
 from gdlab.data.encoding import read_for_prediction
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 from gdlab.data.suggest import suggest
 

@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 from sklearn.datasets import load_svmlight_file
 
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 from gdlab.data.suggest import suggest
 

@@ -172,14 +172,14 @@ def test_processes_with_different_studies_are_refused(network):
 COUNTING = """
 import sys
 from gdlab.cli import main
-from gdlab.data import dataset
-extract = dataset.extract
+from gdlab.data import loading
+extract = loading.extract
 
 def counted(source, schema):
     found = extract(source, schema)
     print("read", found.X.shape[0], file=sys.stderr)
     return found
-dataset.extract = counted
+loading.extract = counted
 """
 FULL_BATCH = [
     {"use": "gd", "learning_rate": ["1/L", "1/Lmax"], "tolerance": 1e-3},

@@ -95,7 +95,7 @@ def test_a_users_loss_and_objective():
 
 
 def test_folds_equal_training_on_their_rows_and_the_winner_is_refitted():
-    from gdlab.data.dataset import load
+    from gdlab.data.loading import load
     from gdlab.data.spec import DataSpec
 
     X, y = sample(61)

@@ -35,7 +35,7 @@ def test_a_users_optax_method_keeps_it():
 
 def test_the_contracts_two_forms_of_data_are_stored_differently():
     for (X, y), is_sparse in zip(contract._problem()[:2], [False, True], strict=True):
-        rows = gdlab.data.dataset.load(gdlab.data.spec.DataSpec(), (X, y)).split().train
+        rows = gdlab.data.loading.load(gdlab.data.spec.DataSpec(), (X, y)).split().train
         assert choose_layout(Design(rows.X, rows.y), "float64").sparse == is_sparse
 
 

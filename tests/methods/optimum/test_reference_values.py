@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gdlab
-from gdlab.data.dataset import load
+from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 from gdlab.model.design import Design
 from tests.methods.optimum.judges import optimum_of
