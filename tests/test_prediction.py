@@ -219,3 +219,17 @@ def test_predicting_imports_neither_jax_nor_the_users_code():
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pandas" in imported and not imported & {"jax", "matplotlib", "sklearn"}
     assert len(done.stdout.splitlines()) == 5
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_an_empty_cell_under_a_polynomial_gives_an_empty_row(form):
+    X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
+    data = {"missing": "drop", "polynomial": 2}
+    results = gdlab.run(
+        {"data": data, "steps": 1, "gap": False, "methods": [{"use": "gd"}]}, (X, y)
+    )
+    found = results.predict(form(np.array([[1, 2], [np.nan, 0], [3, 4]])))
+    assert found.isna().all(axis=1).tolist() == [False, True, False]
+    close(found["probability"][[0, 2]], results.predict(np.array([[1, 2], [3, 4]]))["probability"])
+    with pytest.raises(gdlab.InputError, match="overflow"):
+        results.predict(form(np.array([[1e200, 2], [np.nan, 0]])))

@@ -1,7 +1,6 @@
 """Data that comes as a matrix and its labels: from Python, .npz, LIBSVM text or a generator."""
 
 import io
-import zipfile
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gdlab.data.files import size_limit
+from gdlab.data.files import DAMAGED, size_limit
 from gdlab.data.rows import Matrix
 from gdlab.errors import InputError
 
@@ -81,7 +80,7 @@ def read_npz(content: bytes, path: Path) -> dict[str, np.ndarray]:
             names, size = archive.files, sum(each.file_size for each in archive.zip.infolist())
             fits = size <= size_limit(len(content))
             found = {name: archive[name] for name in ("X", "y") if fits and name in names}
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except (*DAMAGED, MemoryError) as error:
         raise InputError(f"{path.name} cannot be read as .npz: {error}") from None
     if not fits:
         raise InputError(f"{path.name} unpacks to {size:,} bytes, which is past the limit.")

@@ -95,7 +95,8 @@ class Dataset:
                 raise InputError(f"the weights of the {part} rows are all zero.", "data.weight")
         if not self.spec.standardize:
             return Split(train, test)
-        return Split(train, test, *transforms.center_and_scale(train.X, train.weights))
+        center, spread = transforms.center_and_spread(train.X, train.weights)
+        return Split(train, test, center, transforms.scale_of(spread), spread)
 
     def encoding(self) -> dict[str, Any]:
         """What `read_for_prediction` needs, for the split without a fold."""

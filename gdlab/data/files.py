@@ -6,12 +6,19 @@ import lzma
 import re
 import zlib
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 from gdlab.data.limits import FREE_BYTES, MAX_BYTES, MAX_INFLATION
 from gdlab.errors import InputError, did_you_mean
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# What decompressors and NumPy raise on damaged bytes. To zipfile, some look like a password.
+DAMAGED = (
+    OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, BadZipFile,
+    lzma.LZMAError, zlib.error,
+)  # fmt: skip
 
 
 def size_limit(stored: int) -> int:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gdlab.data.arrays import Arrays, as_matrix, as_vector
+from gdlab.data.files import DAMAGED
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 
@@ -108,5 +109,5 @@ def _parquet(path: Path, spec: DataSpec, rows: slice) -> Table:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, EOFError) as error:
+    except DAMAGED as error:
         raise InputError(f"{path.name} cannot be read: {error}") from None

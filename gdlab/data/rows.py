@@ -30,4 +30,4 @@ class Split:
     test: Rows | None = None
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
-    spread: np.ndarray | None = None  # over all training rows, where `train` is only a part
+    spread: np.ndarray | None = None  # standard deviations over all training rows, where known

@@ -69,10 +69,9 @@ def _extreme(X: Matrix, neutral: float, which: str) -> np.ndarray:
     return found if isinstance(found, np.ndarray) else found.toarray().ravel()
 
 
-def center_and_scale(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def scale_of(spread: np.ndarray) -> np.ndarray:
     """A constant column has scale 1."""
-    center, spread = center_and_spread(X, weights)
-    return center, np.where(spread > 0, spread, 1.0)
+    return np.where(spread > 0, spread, 1.0)
 
 
 def center_and_spread(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -151,6 +150,6 @@ def expand(X: Matrix, terms: Sequence[tuple[int, ...]]) -> Matrix:
         with np.errstate(over="ignore", invalid="ignore"):
             for index, (earlier, column) in enumerate(steps, width):
                 np.multiply(wide[:, earlier], wide[:, column], out=wide[:, index])
-    if not all_finite(wide):
+    if not all_finite(wide) and np.isinf(stored(wide)).any():  # a NaN is an empty cell
         raise InputError("the polynomial's terms overflow float64.", "data.polynomial")
     return wide

@@ -83,8 +83,10 @@ class _Part(Dataset):
     scaling: tuple[np.ndarray, ...] = ()
 
     def split(self, fold: int | None = None) -> Split:
-        center, scale = self.scaling if self.spec.standardize else (None, None)
-        return Split(self.raw_train, self.raw_test, center, scale, self.scaling[1])
+        center, spread = self.scaling
+        if not self.spec.standardize:
+            return Split(self.raw_train, self.raw_test, spread=spread)
+        return Split(self.raw_train, self.raw_test, center, transforms.scale_of(spread), spread)
 
     def hashed_train(self) -> list[Any]:
         return [
@@ -131,8 +133,7 @@ def _scaling(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     own = [each.tolist() for each in transforms.center_and_spread(rows.X, rows.weights)]
     centers, spreads = np.moveaxis(np.array(hosts.gather("scaling", own)), 1, 0)
     center = centers[0] + shares @ (centers - centers[0])
-    scale = np.sqrt(shares @ (spreads**2 + (centers - center) ** 2))
-    return center, np.where(scale > 0, scale, 1.0)
+    return center, np.sqrt(shares @ (spreads**2 + (centers - center) ** 2))
 
 
 class _PartSource(Source):

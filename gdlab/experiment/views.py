@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from gdlab.data.rows import Rows, Split
-from gdlab.data.transforms import center_and_scale
+from gdlab.data.transforms import center_and_spread
 from gdlab.report.geometry import MAX_WEIGHTS, class_scores, monomials, path_of
 from gdlab.report.selection import OTHER_AIMS, Ranking
 from gdlab.store import Stored
@@ -51,10 +51,10 @@ def views(
     many = len(weights) > MAX_WEIGHTS and bool(ranking.data_of(run))
     split = split_of(run_id) if planar or tested or many else None
     if split is not None and many:
-        scale = split.scale if split.spread is None else split.spread
-        if scale is None:
-            scale = center_and_scale(split.train.X, split.train.weights)[1]
-        tables["spreads"] = pd.DataFrame({"spread": scale})
+        spread = split.spread
+        if spread is None:
+            spread = center_and_spread(split.train.X, split.train.weights)[1]
+        tables["spreads"] = pd.DataFrame({"spread": spread})
     if split is not None and planar:
         tables["points"] = _points(split.train, degree)
     if split is not None and split.test is not None and tested:

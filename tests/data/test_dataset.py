@@ -1,5 +1,6 @@
 import io
 import json
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -251,3 +252,21 @@ def test_missing_file_names_its_neighbour(write):
     with pytest.raises(InputError, match="Did you mean 'scores.csv'") as caught:
         load(DataSpec(path=path))
     assert caught.value.key == "data.path"
+
+
+def test_a_damaged_archive_is_refused_wherever_the_damage_is(tmp_path):
+    path = tmp_path / "a.npz"
+    np.savez_compressed(path, X=np.arange(12.0).reshape(6, 2), y=np.arange(6) % 2)
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        for bits in (1, 14, 255):
+            path.write_bytes(whole[:at] + bytes([whole[at] ^ bits]) + whole[at + 1 :])
+            with suppress(InputError):  # some bytes, such as the dates, do not matter
+                assert load(DataSpec(path=path)).split().train.X.sum() == 66
+
+
+def test_a_missing_file_is_answered_with_the_nearest(tmp_path):
+    (tmp_path / "Q1. sale.csv").touch()
+    with pytest.raises(InputError) as caught:
+        load(DataSpec(path=(path := tmp_path / "Q1. sales.csv")))
+    assert str(caught.value) == f"there is no file {path}. Did you mean 'Q1. sale.csv'?"

@@ -7,6 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
 
+import gdlab
 from gdlab.data.rows import Rows, Split
 from gdlab.experiment.views import views
 from tests.report.studies import descent, objective
@@ -76,3 +77,15 @@ def test_no_data_is_touched_where_no_figure_applies():
     entry["features"] = list("abc")
     assert views(results, refuse, refuse) == {}
     assert views(stored([run(status="diverged", test_accuracy=0.5)]), refuse, refuse) == {}
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_constant_column_has_no_spread(tmp_path, standardize):
+    X = np.random.default_rng(0).normal(size=(30, 20))
+    X[:, 3] = 7
+    config = {"data": {"standardize": standardize}, "steps": 0, "gap": False}
+    config["methods"] = [{"use": "gd"}]
+    gdlab.run(config, (X, np.arange(30) % 2), out=tmp_path, report=False)
+    np.testing.assert_allclose(
+        gdlab.load(tmp_path).stored.table("spreads")["spread"], X.std(axis=0)
+    )
