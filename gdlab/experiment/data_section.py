@@ -40,6 +40,8 @@ def data_sweep(value: Any, folder: Path) -> Sweep:
 
 
 def _entry(value: Any, key: str, folder: Path) -> Sweep:
+    if value is None:
+        raise expected("a section of `key: value`", value, key)
     values = section(value, key)
     given = [name for name in _SOURCES if values.get(name) is not None]
     if len(given) > 1:

@@ -67,6 +67,10 @@ class Planner:
 
     def _resolve(self, setting: Setting, seed: int, fold: int | None) -> Resolved:
         model = setting.model
+        generated = setting.data is not None and setting.data.generator is not None
+        if self._row_weights is not None and (generated or model.objective is not None):
+            key = "data.use" if generated else "model.objective"
+            raise InputError("row_weights needs the rows of a file, a named set or arrays.", key)
         if model.objective is not None:
             if self._arrays is not None:
                 raise InputError(

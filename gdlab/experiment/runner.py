@@ -48,9 +48,12 @@ def run(
     """Trains every run that a config asks for, and returns their results.
 
     `config` is a YAML file or a dict. `data` is `(X, y)`, `(X, y, X_test, y_test)` or a DataFrame,
-    in place of the config's source. With `out`, the results and their report are written to that
-    folder, and runs that it already has are not trained again. `distributed` makes this one
-    of several processes: `{}` under SLURM, or its `coordinator`, `processes` and `process_id`.
+    in place of the config's source. `row_weights` has a number for each of its rows, or of a file's
+    or a named set's, in place of `data.weight`; a weight acts as that many repeats.
+
+    With `out`, the results and their report are written to that folder, and runs that it already
+    has are not trained again. `distributed` makes this one of several processes: `{}` under SLURM,
+    or its `coordinator`, `processes` and `process_id`.
     """
     study = load_study(config, overrides)
     with cluster.joined(distributed), study.citing(), numerics():

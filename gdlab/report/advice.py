@@ -12,6 +12,8 @@ from gdlab.report.selection import OTHER_AIMS, Ranking
 MAX_WINNERS_EXAMINED = 8
 # More of these always helps, so a winner at the edge says nothing about the grid.
 BUDGET_KEYS = ("steps", "epochs", "tolerance")
+# The losses that newton refuses.
+KINKED = ("hinge", "perceptron")
 
 
 def notes(ranking: Ranking) -> list[str]:
@@ -102,6 +104,6 @@ def _remedies(ranking: Ranking, index: int) -> str:
     curve = ranking.stored.rows("curves", [run["run_id"]])["objective"].to_numpy()
     if (np.diff(curve[len(curve) // 2 :]) > 0).any():
         remedies.append("a smaller or decaying learning_rate, since the objective goes up and down")
-    if written.get("use") != "newton" and not written.get("l1"):
+    if written.get("use") != "newton" and written.get("loss") not in KINKED:
         remedies.append("use: newton")
     return "; ".join(remedies)

@@ -218,3 +218,15 @@ def test_code_that_is_changed_back_is_the_one_to_predict_with(tmp_path):
 
     first, second, again = map(predictions, (1, 2, 1))
     assert again.equals(first) and not again.equals(second)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"data": {"use": "logistic", "n": 4, "d": 2}},
+        {"model": {"objective": lambda w: w @ w, "init": [1, 2]}},
+    ],
+)
+def test_row_weights_need_fixed_rows(config):
+    with pytest.raises(gdlab.InputError, match="row_weights"):
+        gdlab.run(config | {"steps": 0, "methods": [{"use": "gd"}]}, row_weights=np.ones(4))

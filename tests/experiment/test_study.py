@@ -277,3 +277,8 @@ def test_loading_imports_no_jax():
         "load_study('configs/quickstart.yaml'); print({'jax', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
+
+
+def test_an_empty_entry_among_data_sets_is_refused():
+    with pytest.raises(InputError, match=r"data\.1: expected a section"):
+        load_study({"data": [{"name": "digits"}, None]})

@@ -118,3 +118,12 @@ def test_a_best_run_far_from_the_optimum_gets_remedies():
     assert notes(Ranking(stored([run(final=0.2), run("newton", 1e-15)]))) == []
     assert notes(Ranking(stored([run(final=0.2, optimum=np.nan)]))) == []
     assert notes(Ranking(stored([run("pocket", 0.2)]))) == []
+
+
+@pytest.mark.parametrize(
+    ("model", "advised"),
+    [({}, True), ({"l1": 0.1}, True), ({"loss": "hinge"}, False), ({"loss": "perceptron"}, False)],
+)
+def test_newton_is_advised_where_it_would_run(model, advised):
+    (note,) = [n for n in notes(Ranking(stored([run("gd", 0.5, **model)]))) if "still far" in n]
+    assert ("use: newton" in note) == advised
