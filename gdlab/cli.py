@@ -1,7 +1,6 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
 import gc
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -156,13 +155,16 @@ def report(
 ) -> None:
     """Draw the report and figures again from stored results."""
     from gdlab import store
+    from gdlab.experiment.fields import flag
     from gdlab.report.page import write_report
 
     stored = store.pool(folders)
     if stored.table("runs").empty:
         raise InputError(f"there are no runs in {', '.join(map(str, folders))}.")
-    if out and os.path.isdir(out) and set(os.listdir(out)) != {"report.html", "figures"}:
-        store.read(out)  # refuses a folder that is not gdlab's
+    if out:
+        store.check_free_for_report(out)
+    configs = (store.read_manifest(each.expanduser()).get("config", {}) for each in folders)
+    animate = animate or any(flag(config.get("animate", False), "animate") for config in configs)
     print(f"Report: {write_report(stored, out or folders[0], animate)}")
 
 

@@ -181,3 +181,32 @@ def test_the_summary_counts_the_folders_earlier_runs(command):
     assert "earlier" not in command("run", "small.yaml", "seeds=2", "--no-report").out
     assert "holds 1 earlier run," in command("run", "small.yaml", "--no-report").out
     assert "such as results/small" in command("predict", "results", "small.yaml").err
+
+
+def test_report_keeps_the_animations_that_the_study_asked_for(command, monkeypatch):
+    monkeypatch.setattr("gdlab.report.planes.animation", lambda scene: b"GIF")
+    command("run", "small.yaml", "data.d=2", "animate=true", "--no-report")
+    assert command("report", "results/small").status == 0
+    assert Path("results/small/figures/boundary.gif").exists()
+
+
+def test_report_replaces_its_own_output_but_nobody_elses(command):
+    command("run", "small.yaml", "--no-report")
+    Path("page/figures").mkdir(parents=True)
+    for name in ("report.html", ".DS_Store"):
+        Path("page", name).touch()
+    assert command("report", "results/small", "--out", "page").status == 0
+    Path("page/thesis.tex").touch()
+    assert "left alone" in command("report", "results/small", "--out", "page").err
+
+
+@pytest.mark.parametrize(("classes", "width", "wide"), [(2, 5, False), (3, 2, True), (3, 1, False)])
+def test_init_reads_once_and_counts_every_weight(command, monkeypatch, classes, width, wide):
+    from gdlab.data import sources
+
+    reads, read = [], sources.read_bytes
+    monkeypatch.setattr(sources, "read_bytes", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr("gdlab.experiment.starter.MOST_WEIGHTS_SWEPT", 5)
+    np.savez("a.npz", X=np.random.default_rng(0).random((12, width)), y=np.arange(12) % classes)
+    assert ("use: lbfgs" in command("init", "a.npz").out) == wide
+    assert len(reads) == 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gdlab.data.arrays import Arrays
+from gdlab.data.dataset import Dataset
 from gdlab.data.labels import MANY, distinct
 from gdlab.data.loading import load
 from gdlab.data.ranges import NPY, format_of
@@ -20,8 +21,8 @@ LABEL_NAMES = re.compile(r"(?i)y|label|target|class|outcome|response|survived|di
 ROWS_TO_HOLD_OUT = 50
 
 
-def suggest(path: str | Path) -> dict[str, Any]:
-    """The keys and values of the section. It has been loaded once, so it is known to work."""
+def suggest(path: str | Path) -> tuple[dict[str, Any], Dataset]:
+    """The keys and values of the section, and the data as they load it, with no rows held out."""
     # A .npy matrix is a table, unless its labels are beside it.
     beside = Path(path).name != "y.npy" and Path(path).with_name("y.npy").is_file()
     label: Any = ("y.npy" if beside else -1) if format_of(Path(path)) == NPY else None
@@ -34,10 +35,11 @@ def suggest(path: str | Path) -> dict[str, Any]:
     else:
         section = {**_choose_columns(source), "standardize": True}
     keys: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in section.items()}
-    split = load(DataSpec(path=Path(path), **keys)).split()
+    dataset = load(DataSpec(path=Path(path), **keys), opened=source)
+    split = dataset.split()
     if len(split.train.y) >= ROWS_TO_HOLD_OUT and np.bincount(split.train.y).min() >= 5:
         section["test"] = 0.2
-    return {"path": str(path), **section}
+    return {"path": str(path), **section}, dataset
 
 
 def _choose_columns(table: Table) -> dict[str, Any]:

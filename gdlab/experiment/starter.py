@@ -52,24 +52,15 @@ def starter(file: Path | None = None) -> str:
     if file is not None:
         from gdlab.data.suggest import suggest
 
-        data = suggest(file.expanduser().absolute())
-        if _count_weights(data) > MOST_WEIGHTS_SWEPT:
+        data, dataset = suggest(file.expanduser().absolute())
+        classes = len(dataset.classes)
+        if len(dataset.features) * (classes if classes > 2 else 1) > MOST_WEIGHTS_SWEPT:
             training = _TRAINING_WHEN_WIDE
     lines = ["# Save this as study.yaml, then: gdlab run study.yaml", "data:"]
     for key, value in data.items():
         line = f"  {key}: {_yaml(value)}"
         lines.append(f"{line:<31} # {_DATA_COMMENTS[key]}" if key in _DATA_COMMENTS else line)
     return "\n".join([*lines, training])
-
-
-def _count_weights(data: dict[str, Any]) -> int:
-    from gdlab.data.loading import load
-    from gdlab.experiment.study import load_study
-
-    spec = load_study({"data": data}).settings[0].data
-    assert spec is not None
-    dataset = load(spec)
-    return len(dataset.features) * (len(dataset.classes) - 1)
 
 
 def _yaml(value: Any) -> str:

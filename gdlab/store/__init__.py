@@ -1,17 +1,19 @@
 """Results as tables, and the folder that keeps them."""
 
 from gdlab.store.folder import Folder, write_atomically, writing
-from gdlab.store.reading import count_runs, pool, read
+from gdlab.store.reading import check_free_for_report, count_runs, pool, read, read_manifest
 from gdlab.store.tables import FORMAT_VERSION, Stored, merge
 
 __all__ = [
     "FORMAT_VERSION",
     "Folder",
     "Stored",
+    "check_free_for_report",
     "count_runs",
     "merge",
     "pool",
     "read",
+    "read_manifest",
     "write_atomically",
     "writing",
 ]

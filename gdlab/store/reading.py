@@ -53,6 +53,13 @@ def pool(paths: Sequence[str | os.PathLike[str]]) -> Stored:
     return reduce(add, map(read, paths))
 
 
+def check_free_for_report(path: Path) -> None:
+    """Refuses a folder that holds anything but results or an earlier report."""
+    path = path.expanduser()
+    if path.is_dir() and set(os.listdir(path)) - LITTER != {"report.html", "figures"}:
+        read_manifest(path)
+
+
 def count_runs(path: Path) -> int:
     """Without reading the tables."""
     import pyarrow.parquet as pq

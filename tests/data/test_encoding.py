@@ -82,7 +82,7 @@ def test_suggestion_for_an_untidy_table(write):
         for i in range(60)
     ]
     path = write("Trial\nname;sex;Outcome;children;dose\n" + "\n".join(rows))
-    assert suggest(path) == {
+    assert suggest(path)[0] == {
         "path": str(path),
         "label": "Outcome",
         "categorical": ["children"],

@@ -24,7 +24,7 @@ def test_a_npy_file_gives_its_arrays(label, tmp_path):
     dataset = load(DataSpec(path=path, label=label))
     np.testing.assert_array_equal(dataset.split().train.X, X)
     np.testing.assert_array_equal(dataset.split().train.y, y)
-    assert suggest(path)["label"] in (label, 3)
+    assert suggest(path)[0]["label"] in (label, 3)
     np.save(tmp_path / "new.npy", X[:5])
     found, _ = read_for_prediction(dataset.encoding(), tmp_path / "new.npy")
     np.testing.assert_array_equal(found, X[:5])

@@ -82,6 +82,6 @@ def test_narrower_test_file(public_data):
     ],
 )
 def test_suggestions(public_data, name, label, width):
-    section = suggest(public_data(name))
+    section, _ = suggest(public_data(name))
     assert section["label"] == label
     assert len(load(DataSpec(**section)).features) == width
