@@ -16,7 +16,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 import gdlab
 from gdlab.errors import InputError
 from gdlab.experiment.study import Study, load_study
-from gdlab.report.selection import OTHER_AIMS
+from gdlab.store.conventions import OTHER_AIMS
 
 # Without `tol`, a fit that spends its budget is near enough once its gradient is this small.
 NEAR_ENOUGH = 1e-4

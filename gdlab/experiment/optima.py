@@ -16,7 +16,7 @@ from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
 from gdlab.methods.optimum.solving import CONVEX, SMOOTH, solve
-from gdlab.report.selection import OTHER_AIMS
+from gdlab.store.conventions import OTHER_AIMS
 
 SECONDS = 30.0
 # With `gap: false`, the time to find out whether converged runs have a minimiser.
@@ -100,7 +100,7 @@ class Optima:
                 gap=gap, optimum=value, optimum_error=error, optimum_distance=distance
             )
             curves = tables["curves"]
-            places = _places(ids, curves)
+            places = store.run_positions(curves, ids)
             gaps = _gaps(curves["objective"], value[places], error[places])
             tables["curves"] = curves.assign(gap=gaps)
         tables["runs"] = table
@@ -186,16 +186,10 @@ def _gaps(objectives: pd.Series, optima: np.ndarray, errors: np.ndarray) -> np.n
     return np.where(gaps < -errors, gaps, np.maximum(gaps, 0))
 
 
-def _places(run_ids: pd.Index, table: pd.DataFrame) -> np.ndarray:
-    """The position of each row's run."""
-    codes, names = pd.factorize(table["run_id"])
-    return run_ids.get_indexer(np.asarray(names, dtype=object))[codes]
-
-
 def _with_inference(
     weights: pd.DataFrame, run_ids: pd.Index, odds: np.ndarray, errors: dict[int, Any]
 ) -> pd.DataFrame:
-    places, column = _places(run_ids, weights), np.full(len(weights), np.nan)
+    places, column = store.run_positions(weights, run_ids), np.full(len(weights), np.nan)
     if errors:
         # A run's rows are together, class by class.
         starts = np.flatnonzero(np.diff(places, prepend=-1))

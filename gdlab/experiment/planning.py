@@ -14,7 +14,7 @@ from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.runs import Resolved, Run, count_records, resolve
 from gdlab.experiment.settings import Setting
 from gdlab.experiment.study import Study
-from gdlab.report.labels import MODEL_KEYS
+from gdlab.store.conventions import MODEL_KEYS
 
 MAX_RESULT_ROWS = 100_000_000
 

@@ -14,19 +14,15 @@ from gdlab.experiment import schema, sweeps
 from gdlab.experiment.data_section import FOLDS, MAX_SEED, data_sweep
 from gdlab.experiment.document import Document, read_document
 from gdlab.experiment.fields import Field, Number, expected, flag, section, text, tidy, word
-from gdlab.experiment.settings import Call as Call
-from gdlab.experiment.settings import MethodSpec as MethodSpec
-from gdlab.experiment.settings import ModelSpec as ModelSpec
-from gdlab.experiment.settings import Record as Record
-from gdlab.experiment.settings import Setting as Setting
+from gdlab.experiment.settings import Setting
+from gdlab.measures import MEASURES
 
 MAX_RUNS = 1_000_000
 MAX_METHODS = 1000
 
-_SELECTABLE = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 _OPTIONS = {
     "gap": Field(flag, True),
-    "select": Field(word(*_SELECTABLE, "step", "passes", "seconds")),
+    "select": Field(word(*MEASURES, "step", "passes", "seconds")),
     "device": Field(word("auto", "cpu", "gpu"), "auto"),
     "timed": Field(flag, False),
     "animate": Field(flag, False),

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gdlab.engine import measure
 from gdlab.engine.curves import Curves
-from gdlab.engine.measure import MEASURES
 from gdlab.errors import InputError
 from gdlab.experiment.grouping import Job, sampler_of
 from gdlab.experiment.runs import Resolved, Run
+from gdlab.measures import MEASURES
 
 INTERCEPT = "(intercept)"
 # Longer tables hold their text as categories, at a tenth of the memory.
 LONGEST_PLAIN = 500_000
-CURVE_COLUMNS = ("step", "passes", *MEASURES[:4], "gap", *MEASURES[4:])
+CURVE_COLUMNS = ("step", "passes", *MEASURES)
 
 
 class Outcome(NamedTuple):
@@ -88,7 +89,7 @@ def _curves(lines: list[_Line], lengths: np.ndarray) -> dict[str, np.ndarray]:
         own = slice(stop - length, stop)
         drawn = line.run.resolved.batch_size is not None
         passes[own] += sampler_of(line.run).passes(step[own]) if drawn else step[own]
-    columns = dict(zip(MEASURES, np.ascontiguousarray(measures.T), strict=True))
+    columns = dict(zip(measure.MEASURES, np.ascontiguousarray(measures.T), strict=True))
     columns |= {"step": step, "passes": passes, "gap": np.full(len(step), np.nan)}
     timed = {"seconds": joined("seconds")} if lines[0].outcome.job.timed else {}
     return {name: columns[name] for name in CURVE_COLUMNS} | timed

@@ -10,8 +10,9 @@ from scipy import sparse
 from gdlab.data.rows import Rows, Split
 from gdlab.data.transforms import center_and_spread
 from gdlab.report.geometry import MAX_WEIGHTS, class_scores, monomials, path_of
-from gdlab.report.selection import OTHER_AIMS, Ranking
+from gdlab.report.selection import Ranking
 from gdlab.store import Stored
+from gdlab.store.conventions import OTHER_AIMS
 
 Objective = Callable[[np.ndarray], np.ndarray]
 

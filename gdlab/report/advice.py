@@ -7,7 +7,8 @@ import pandas as pd
 
 from gdlab import words
 from gdlab.report import labels
-from gdlab.report.selection import OTHER_AIMS, Ranking
+from gdlab.report.selection import Ranking
+from gdlab.store.conventions import OTHER_AIMS
 
 MAX_WINNERS_EXAMINED = 8
 # More of these always helps, so a winner at the edge says nothing about the grid.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.report.selection import MAXIMISED
+from gdlab.store import run_positions
 
 QUANTILES = (0.1, 0.5, 0.9)
 # Stands for a diverged run's value. Unlike infinity it can be interpolated, and so ranked.
@@ -25,8 +26,7 @@ class Curves:
     """The curves of some runs, sorted once so that any setting's are quick to find."""
 
     def __init__(self, curves: pd.DataFrame, runs: pd.DataFrame, x: str, y: str) -> None:
-        codes, ids = pd.factorize(curves["run_id"])
-        run = pd.Index(runs["run_id"].astype(str)).get_indexer(ids.astype(str))[codes]
+        run = run_positions(curves, pd.Index(runs["run_id"].astype(str)))
         kept = np.flatnonzero(run >= 0)
         kept = kept[np.lexsort((curves["step"].to_numpy()[kept], run[kept]))]
         self.step, self.x, self.y = (curves[name].to_numpy(float)[kept] for name in ("step", x, y))

@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from gdlab.store.conventions import MODEL_KEYS
 from gdlab.words import plain
-
-# With the data, these make a problem. Its id depends on their order.
-MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 
 
 def is_problem_key(key: str) -> bool:

@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 
 from gdlab.errors import InputError
+from gdlab.measures import MEASURES
 from gdlab.report import labels
 from gdlab.report.naming import Naming
 from gdlab.store import Stored
-from gdlab.store.tables import MEASURES
+from gdlab.store.conventions import OTHER_AIMS
 
 MAXIMISED = {"accuracy", "test_accuracy"}
 ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
@@ -34,8 +35,6 @@ CONSTANTS = (
     "optimum_distance",
 )
 FUNCTION_KEYS = ("use", "loss", "objective")
-# These methods seek a classifier, not the objective's minimum or probabilities.
-OTHER_AIMS = {"pla", "pocket", "least_squares"}
 # Up to this many settings of a problem are all drawn; past it, only each method's best.
 MAX_COMPARED = 6
 

@@ -2,7 +2,7 @@
 
 from gdlab.store.folder import Folder, write_atomically, writing
 from gdlab.store.reading import check_free_for_report, count_runs, pool, read, read_manifest
-from gdlab.store.tables import FORMAT_VERSION, Stored, merge
+from gdlab.store.tables import FORMAT_VERSION, Stored, merge, run_positions
 
 __all__ = [
     "FORMAT_VERSION",
@@ -14,6 +14,7 @@ __all__ = [
     "pool",
     "read",
     "read_manifest",
+    "run_positions",
     "write_atomically",
     "writing",
 ]

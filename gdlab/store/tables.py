@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gdlab.measures import MEASURES
+
 FORMAT_VERSION = 1
-MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 COLUMNS = {
     "runs": ("run_id", "method", "seed", "fold", "status", "step", "passes", *MEASURES),
     "curves": ("run_id", "step", "passes", *MEASURES),
@@ -59,9 +60,16 @@ def merge(old: Stored, new: Stored) -> Stored:
     return Stored(tables, _merge_manifests(old.manifest, new.manifest))
 
 
-def _in_order(table: pd.DataFrame, run_ids: pd.Index) -> pd.DataFrame:
+def run_positions(table: pd.DataFrame, run_ids: pd.Index) -> np.ndarray:
+    """For each row, the position of its run among these, or -1."""
     codes, names = pd.factorize(table["run_id"])
-    place = run_ids.get_indexer(np.asarray(names, dtype=object))[codes]
+    return run_ids.get_indexer(np.asarray(names, dtype=object))[codes]
+
+
+def _in_order(table: pd.DataFrame, run_ids: pd.Index) -> pd.DataFrame:
+    place = run_positions(table, run_ids)
+    if (np.diff(place, prepend=0) >= 0).all():  # every row is wanted, and in its place
+        return table.reset_index(drop=True)
     kept = np.flatnonzero(place >= 0)
     table = table.take(kept[np.argsort(place[kept], kind="stable")]).reset_index(drop=True)
     if len(kept) < len(place):

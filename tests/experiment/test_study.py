@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from gdlab import InputError
 from gdlab.data.generators import GENERATORS
 from gdlab.experiment.formulas import parse
-from gdlab.experiment.study import Record, load_study
+from gdlab.experiment.settings import Record
+from gdlab.experiment.study import load_study
 
 ROOT = Path(__file__).parents[2]
 
