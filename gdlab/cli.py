@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from gdlab.errors import GradientMismatch, InputError
-
-CHECK_FAILED, BAD_INPUT = 1, 2
+from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line
+from gdlab.words import plain
 
 app = typer.Typer(
     add_completion=False,
@@ -29,13 +29,11 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         _fail(error, BAD_INPUT)
     except GradientMismatch as error:
-        _fail(error, CHECK_FAILED)
+        _fail(error, FAILED)
 
 
 def _fail(message: object, status: int) -> NoReturn:
-    from gdlab.words import plain
-
-    print("gdlab:", "\n".join(map(plain, str(message).split("\n"))), file=sys.stderr)
+    print(last_line(message), file=sys.stderr)
     sys.exit(status)
 
 
@@ -92,7 +90,7 @@ def run(
     cluster = {name: value for name, value in cluster.items() if value is not None}
     if cluster and not distributed:
         raise InputError("--coordinator, --processes and --process-id need --distributed.")
-    with prompt_exit("gdlab: interrupted. The same command carries on from what is saved."):
+    with prompt_exit(last_line(INTERRUPTION)):
         from gdlab.experiment.study import load_study
 
         study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
@@ -142,7 +140,7 @@ def check(
     from gdlab.experiment.check_command import run_check
 
     if not run_check(arguments or [], gradient or [], strict, timeout, csv, out):
-        raise typer.Exit(CHECK_FAILED)
+        raise typer.Exit(FAILED)
 
 
 @app.command()
@@ -182,7 +180,6 @@ def predict(
     """Print a prediction for each row of a file, as CSV."""
     from gdlab import store
     from gdlab.prediction import Model, write_csv
-    from gdlab.words import plain
 
     model = Model.of(store.read(folder), run_id)
     predictions, notes = model.predict(file, threshold)

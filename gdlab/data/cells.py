@@ -11,12 +11,16 @@ Decimal = Literal[".", ","]
 MISSING = ["", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"]
 MISSING += ["NaN", "nan", "NAN", "NULL", "null", "Null"]
 PROBE_ROWS = 1000
+# Both Arrow and Python's `re` read these pieces.
 CURRENCY = r"[$€£¥]"
-GROUP = r"[ '’\x{a0}\x{202f}]"
+GROUP = "[ '’\xa0\u202f]"
+PREFIX = rf"[-+−]?{CURRENCY}? ?[-+−]?"
+EXPONENT = r"([eE][-+]?\d+)?"
+SUFFIX = rf"(%|{CURRENCY})"
 # Anything a person would take for a number, whether or not gdlab can read it.
 NUMBER_LIKE = (
-    rf"(?i)^[(']?[-+−]?{CURRENCY}? ?[-+−]?([.,]?\d([\d.,_]|{GROUP})*(e[-+]?\d+)?|inf(inity)?)"
-    rf"{GROUP}?(%|{CURRENCY})?[-)]?$"
+    rf"(?i)^[(']?{PREFIX}([.,]?\d([\d.,_]|{GROUP})*{EXPONENT}|inf(inity)?)"
+    rf"{GROUP}?{SUFFIX}?[-)]?$"
 )
 WITH_UNIT = r"^(\pL{3} )?[-+]?\d[\d.,]*\s?[\pL°][\pL/²³]{0,7}$"
 DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4}))([T ]\d\d?:\d\d.*)?$"
@@ -78,9 +82,7 @@ def formatted_numbers(cells: pa.Array, decimal: Decimal | None) -> tuple[np.ndar
     point = "," if decimal == "," else r"\."
     group = {".": f"({GROUP}|,)", ",": rf"({GROUP}|\.)", None: GROUP}[decimal]
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
-    valid = pc.match_substring_regex(
-        text, rf"^[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?$"
-    )
+    valid = pc.match_substring_regex(text, rf"^[-+]?({whole}({point}\d*)?|{point}\d+){EXPONENT}$")
     text = pc.replace_substring_regex(pc.if_else(valid, text, None), group, "")
     values = pc.replace_substring(text, ",", ".").cast(pa.float64())
     failed = pc.invert(valid).fill_null(False)

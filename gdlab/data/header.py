@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from gdlab.data.cells import MISSING
+from gdlab.data.cells import EXPONENT, GROUP, MISSING, PREFIX, SUFFIX
 from gdlab.data.columns import fold
 from gdlab.errors import InputError
 
-NUMBER = re.compile(r"[-+−$€£]{0,2}[.,]?\d+([.,]\d+|[' ]\d{3})*\.?([eE][-+]?\d+)?( ?[%€])?")
+# Stricter than cells.NUMBER_LIKE, since `inf`, `(1)` or `1_2` may well name a column.
+NUMBER = re.compile(rf"{PREFIX}[.,]?\d+([.,]\d+|{GROUP}\d{{3}})*\.?{EXPONENT}({GROUP}?{SUFFIX})?")
 
 
 @dataclass(frozen=True)

@@ -88,13 +88,17 @@ class Extract:
 
 def fit_arrays(source: Arrays, spec: DataSpec) -> Schema:
     width = source.X.shape[1]
-    if spec.label is not None and source.labels is not None:
-        problem = f"{source.origin} comes with its labels. Remove data.label, which is for tables."
-        raise InputError(problem, "data.label")
+    check_labelled_once(source, spec)
     if spec.features is None and spec.weight is None:
         return Schema(width, source.given_names, source.index_base)
     weight, inputs = choose_inputs(Names(source.names, source.origin), spec, None)
     return Schema(width, source.given_names, source.index_base, inputs, weight=weight)
+
+
+def check_labelled_once(source: Arrays | Table, spec: DataSpec) -> None:
+    if spec.label is not None and source.labels is not None:
+        problem = f"{source.origin} comes with its labels. Remove data.label, which is for tables."
+        raise InputError(problem, "data.label")
 
 
 def choose_inputs(names: Names, spec: DataSpec, label: int | None) -> tuple[int | None, list[int]]:

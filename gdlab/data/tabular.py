@@ -14,7 +14,7 @@ from gdlab.data.frames import from_matrix
 from gdlab.data.labels import MANY, Coded, distinct, identity
 from gdlab.data.limits import MAX_CELLS, MAX_LEVELS
 from gdlab.data.rows import Matrix
-from gdlab.data.schema import Extract, Schema, choose_inputs, code_labels
+from gdlab.data.schema import Extract, Schema, check_labelled_once, choose_inputs, code_labels
 from gdlab.data.spec import DataSpec
 from gdlab.data.table import Table
 from gdlab.data.transforms import BLOCK_CELLS
@@ -50,8 +50,7 @@ def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, li
             f"position (-1 is the last). Its columns: {words.listed(table.names, MOST_LISTED)}.",
             "data.label",
         )
-    if spec.label is not None and table.labels is not None:
-        raise InputError(f"{table.origin} comes with its labels. Remove data.label.", "data.label")
+    check_labelled_once(table, spec)
     label = None if spec.label is None else names.position(spec.label, "data.label")
     weight, candidates = choose_inputs(names, spec, label)
     categorical = set(names.positions(spec.categorical, "data.categorical"))

@@ -117,14 +117,17 @@ class Case:
         return self._layouts[key]
 
     def resident(self, form: Form) -> Resident:
-        made = self._prepared()
-
-        def problem(design: Design, layout: Layout | None) -> Problem:
+        def problem(design: Design, layout: Layout | None, n: int) -> Problem:
             assert layout is not None
-            return form.problem(lay_out(design, layout), np.array(design.n, np.int32))
+            return form.problem(lay_out(design, layout), np.array(n, np.int32))
 
-        train = problem(made.train, form.layout)
-        return Resident(train, problem(made.test, form.test_layout) if made.test else None)
+        train, test = problem(self.design, self._own_layout(form), self.n), self._prepared().test
+        held = problem(test, form.test_layout, test.n) if test else None
+        return Resident(train, held, self.in_parts)
+
+    def _own_layout(self, form: Form) -> Layout | None:
+        """Of the training rows that this process holds."""
+        return form.layout
 
     def _prepared(self) -> _Prepared:
         return self.source.shelf.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
@@ -137,3 +140,8 @@ class Case:
             return Design(rows.X, rows.y, rows.weights, split.center, split.scale, *model)
 
         return _Prepared(split, design(split.train), design(split.test) if split.test else None)
+
+
+def resident_of(case: Case | None, form: Form) -> Resident:
+    """An objective has no case, and so no rows."""
+    return case.resident(form) if case else Resident(form.problem())

@@ -17,20 +17,17 @@ import jax
 
 from gdlab.engine import hosts
 from gdlab.errors import GradientMismatch, InputError, unknown_name
-from gdlab.experiment.interruption import INTERRUPTED
+from gdlab.experiment import exits
 from gdlab.experiment.planning import digest
 from gdlab.experiment.runs import Run
-from gdlab.words import plain
 
 OPTIONS = ("coordinator", "processes", "process_id")
-FAILED, BAD_INPUT, HOST_LOST = 1, 2, 3
 SECONDS_TO_JOIN = 120
 SECONDS_OF_SILENCE = 20
 # The coordinator outlives a failure by this long, so that the others hear of it.
 SECONDS_TO_TELL = 0.5
 FAILURE = "gdlab/failure"
-CARRY_ON = "The same command carries on from what is saved."
-LOST = f"lost contact with another process, which has died or cannot be reached. {CARRY_ON}"
+LOST = f"lost contact with another process, which has died or cannot be reached. {exits.CARRY_ON}"
 
 _leaving = threading.RLock()
 _c_handlers: list[Any] = []  # kept alive for as long as C may call them
@@ -153,7 +150,7 @@ def _on_abort(message: str) -> None:
 
     A handler set through `signal` would run too late, so this one is called straight from C.
     """
-    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _leave(HOST_LOST, message))
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _leave(exits.HOST_LOST, message))
     _c_handlers.append(handler)
     ctypes.CDLL(None).signal(int(signal.SIGABRT), handler)
 
@@ -166,14 +163,14 @@ def _hear_of_failure(finished: threading.Event) -> None:
 
 def _fail_together(error: BaseException) -> NoReturn:
     """The others may be waiting for this process inside compiled code, where nothing can raise."""
-    status, message = FAILED, str(error)
+    status, message = exits.FAILED, str(error)
     if isinstance(error, KeyboardInterrupt):
-        status, message = INTERRUPTED, f"interrupted. {CARRY_ON}"
+        status, message = exits.INTERRUPTED, exits.INTERRUPTION
     elif isinstance(error, InputError):
-        status = BAD_INPUT
+        status = exits.BAD_INPUT
     elif any(word in message.lower() for word in ("gloo", "nccl", "coordination")):
         time.sleep(SECONDS_TO_TELL / 2)  # the other may have said why it left
-        _leave(HOST_LOST, LOST)
+        _leave(exits.HOST_LOST, LOST)
     elif not isinstance(error, GradientMismatch):
         traceback.print_exception(error)
         message = f"{type(error).__name__}: {error}"
@@ -186,6 +183,6 @@ def _fail_together(error: BaseException) -> NoReturn:
 
 def _leave(status: int, message: str) -> NoReturn:
     _leaving.acquire()
-    print("gdlab:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr, flush=True)
+    print(exits.last_line(message), file=sys.stderr, flush=True)
     time.sleep(SECONDS_TO_TELL * hosts.leads())
     os._exit(status)

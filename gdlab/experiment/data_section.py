@@ -8,6 +8,7 @@ from typing import Any
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError, unknown_name
 from gdlab.experiment import formulas, sweeps
+from gdlab.experiment.arguments import check_arguments
 from gdlab.experiment.fields import (
     Field,
     Number,
@@ -149,9 +150,7 @@ def _generator(use: str | Plugin, passed: dict[str, Any], fields: Iterable[str],
             raise InputError(unknown_name("generator", use, GENERATORS), f"{key}.use")
         function = GENERATORS[use]
     signature = inspect.signature(function)
-    parameters = list(signature.parameters.values())[1:]
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-        section(passed, key, [*(each.name for each in parameters), *fields])
+    check_arguments(list(signature.parameters.values())[1:], passed, key, fields)
     try:
         signature.bind(None, **passed)
     except TypeError as error:

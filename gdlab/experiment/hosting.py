@@ -8,6 +8,7 @@ from typing import Any
 from gdlab.engine import hosts
 from gdlab.engine.resident import Resident
 from gdlab.engine.training import Training
+from gdlab.experiment.cases import resident_of
 from gdlab.experiment.checkpoints import Checkpoints
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.tabulating import Outcome
@@ -79,7 +80,7 @@ class LatestData:
         key = form, cases, job.placement.stacked
         if self._data is None or key != self._key:
             self._data = None
-            made = {c: c.resident(form) if c else Resident(form.problem()) for c in set(cases)}
+            made = {case: resident_of(case, form) for case in set(cases)}
             parts = [made[case] for case in cases]
             self._key, self._data = key, Resident.stacked(parts) if key[2] else parts[0]
         return self._data

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
-INTERRUPTED = 130
+from gdlab.experiment.exits import INTERRUPTED
+
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # `timeout`, `make` and the like pass on a signal that their whole process group got as well.
 ECHO_SECONDS = 1.0

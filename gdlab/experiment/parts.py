@@ -22,13 +22,12 @@ from gdlab.data.spec import DataSpec
 from gdlab.engine import hosts
 from gdlab.engine.devices import choose_devices
 from gdlab.engine.groups import Form, probe
-from gdlab.engine.resident import Resident
 from gdlab.experiment.cases import Case, Shelf, Source
 from gdlab.experiment.grouping import groups_of
 from gdlab.experiment.planning import Planner
 from gdlab.experiment.study import Study
 from gdlab.model.design import Design
-from gdlab.model.layout import Layout, choose_layout, lay_out
+from gdlab.model.layout import Layout, choose_layout
 
 
 class NeedsAllRows(Exception):
@@ -197,17 +196,11 @@ class _PartCase(Case):
             self._layouts[key] = _times(one, devices), choose_layout(test, *key) if test else None
         return self._layouts[key]
 
-    def resident(self, form: Form) -> Resident:
-        layout, test = form.layout, self._prepared().test
+    def _own_layout(self, form: Form) -> Layout:
+        layout = form.layout
         assert layout is not None
         platform = [key[1] for key, each in self._layouts.items() if each[0] == layout][-1]
-        local = len(jax.local_devices(backend=platform))
-        rows = lay_out(self.design, _times(layout, local))
-        train = form.problem(rows, np.array(self.n, np.int32))
-        if test is None or form.test_layout is None:
-            return Resident(train, in_parts=True)
-        held = form.problem(lay_out(test, form.test_layout), np.array(test.n, np.int32))
-        return Resident(train, held, in_parts=True)
+        return _times(layout, len(jax.local_devices(backend=platform)))
 
 
 def _times(layout: Layout, shards: int) -> Layout:

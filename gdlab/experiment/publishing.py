@@ -8,7 +8,7 @@ from gdlab import store
 from gdlab.data.rows import Split
 from gdlab.engine.devices import Placement, choose_devices
 from gdlab.engine.measure import Measurer
-from gdlab.engine.resident import Resident
+from gdlab.experiment.cases import resident_of
 from gdlab.experiment.grouping import form_of
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.experiment.views import views
@@ -37,7 +37,7 @@ def _objective(resolved: Resolved) -> Callable[[np.ndarray], np.ndarray]:
     def objective(points: np.ndarray) -> np.ndarray:
         devices, case = choose_devices("cpu", 0, 0)[:1], resolved.case
         form = form_of(resolved, devices)
-        data = case.resident(form) if case else Resident(form.problem())
+        data = resident_of(case, form)
         weights = case.units.to_trained(points[..., None])[..., 0] if case else points
         penalties = (np.full(len(points), each, form.dtype) for each in (resolved.l2, resolved.l1))
         measure = Measurer(form, Placement(devices), 1, devices, len(points))

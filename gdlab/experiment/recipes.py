@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdlab.errors import InputError, unknown_name
+from gdlab.errors import InputError
 from gdlab.experiment import formulas
+from gdlab.experiment.arguments import check_arguments
 from gdlab.experiment.constants import Constants
 from gdlab.experiment.formulas import Curve, Formula
 from gdlab.experiment.plugins import Plugin
@@ -94,7 +95,7 @@ class Lifter:
         self.columns: dict[str, Any] = {}
 
     def template(self, function: Any, arguments: Mapping[str, Value], at: str = "") -> Template:
-        _check_arguments(function, tuple(arguments), f"{self.key}.{at}")
+        _check_arguments(function, tuple(arguments), f"{self.key}.{at}".rstrip("."))
         return Template(function, tuple((k, self._lift(v, at + k)) for k, v in arguments.items()))
 
     def _lift(self, value: Any, column: str | None) -> Any:
@@ -134,22 +135,9 @@ def _load(function: Plugin | Callable[..., Any]) -> Callable[..., Any]:
 
 
 @lru_cache(maxsize=256)
-def _check_arguments(function: Any, names: tuple[str, ...], prefix: str) -> None:
-    """Tells a mistake in the config from a TypeError in the user's code, which is left alone."""
+def _check_arguments(function: Any, names: tuple[str, ...], key: str) -> None:
     parameters = inspect.signature(_load(function)).parameters.values()
-    named = [
-        each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-    ]
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
-        valid = [each.name for each in named]
-        for name in names:
-            if name not in valid:
-                own = METHOD_KEYS if prefix.count(".") == 2 else ()
-                short = " The step size is `learning_rate`." * (name in ("lr", "eta", "step_size"))
-                raise InputError(unknown_name("key", name, [*valid, *own]) + short, prefix + name)
-    for each in named:
-        if each.default is each.empty and each.name not in names:
-            raise InputError(f"this function needs `{each.name}`.", prefix.rstrip("."))
+    check_arguments(parameters, names, key, METHOD_KEYS if key.count(".") == 1 else ())
 
 
 def _check_rate(formula: Formula, rate: float | Curve, steps: int) -> None:

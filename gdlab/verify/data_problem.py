@@ -18,6 +18,7 @@ from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
 from gdlab.verify import losses
 from gdlab.verify.diagnosis import Clues, diagnosed
+from gdlab.verify.forward import NO_FORWARD_MODE, lacks_forward_mode, slope_and_product
 from gdlab.verify.probes import Check, Point, Probe, coordinate_names
 from gdlab.verify.reference import CLOSED_FORM, LARGEST_SCORE, Reference
 from gdlab.verify.taylor import Line
@@ -99,9 +100,9 @@ class DataProblem:
         try:
             forward, products = _columns(_forward(problem, *each) for each in on_device)
         except TypeError as error:
-            if self.analytic or "custom_vjp" not in str(error):
+            if self.analytic or not lacks_forward_mode(error):
                 raise
-            return [*checks, Check("forward mode, Hessian", "", True, note="none for a custom_vjp")]
+            return [*checks, NO_FORWARD_MODE]
         along = [probe.along(v) for probe, (_, v) in zip(probes, lines, strict=True)]
         curved = [reference.with_l2(reference.hessian_vector(p, v), l2, v) for p, v in lines]
         checks += [
@@ -204,10 +205,7 @@ def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Arra
     return jax.grad(problem.value)(weights), lax.map(of_row, rows)
 
 
-@jax.jit
-def _forward(problem: Problem, weights: Array, vector: Array) -> tuple[Array, Array]:
-    slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (vector,))[1]
-    return slope, problem.hessian_vector(weights, vector)
+_forward = jax.jit(slope_and_product)
 
 
 @partial(jax.jit, static_argnums=0)

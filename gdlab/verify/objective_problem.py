@@ -10,6 +10,7 @@ from jax import Array
 from gdlab.engine.groups import Form
 from gdlab.model.problem import Problem
 from gdlab.verify.diagnosis import Clues, diagnosed
+from gdlab.verify.forward import NO_FORWARD_MODE, lacks_forward_mode, slope_and_product
 from gdlab.verify.function import RELATIVE_TOLERANCE, Flat, Function
 from gdlab.verify.gradient import check_gradient
 from gdlab.verify.probes import Check, Point, Probe
@@ -88,16 +89,15 @@ class ObjectiveProblem:
         try:
             return [*checks, taylor, *self._forward(problem, probes)]
         except TypeError as error:
-            if "custom_vjp" not in str(error):
+            if not lacks_forward_mode(error):
                 raise
-            skipped = Check("forward mode, Hessian", "", True, note="none for a custom_vjp")
-            return [*checks, taylor, skipped]
+            return [*checks, taylor, NO_FORWARD_MODE]
 
     def _forward(self, problem: Problem, probes: Sequence[Probe]) -> list[Check]:
         @jax.jit
         def forward(weights: Array, v: Array) -> tuple[Array, Array, Array]:
-            slope = jax.jvp(lambda w: problem.value_and_gradient(w)[0], (weights,), (v,))[1]
-            return slope, problem.gradient(weights) @ v, problem.hessian_vector(weights, v)
+            slope, product = slope_and_product(problem, weights, v)
+            return slope, problem.gradient(weights) @ v, product
 
         along, slopes, curves = [], [], []
         for probe in probes:

@@ -198,3 +198,9 @@ def test_unique_whole_numbers_under_an_identifiers_name_are_no_feature(read, nam
     text = f"x,{name},y\n1.5,22201,0\n2.5,19004,1\n0.5,{{}},1\n"
     assert read(text.format(31877), label="y").features == ("x",)
     assert read(text.format(22201), label="y").features == ("x", name)
+
+
+@pytest.mark.parametrize("cell", ["¥1200", "$ 1200", "1200 £", "1’200", "1\xa0200", "1\u202f200"])
+def test_a_formatted_number_in_the_first_row_is_no_header(read, cell):
+    rows = read(f"{cell},0\n5,1\n7,0\n9,1\n", label=-1).split().train
+    assert rows.X[:, 0].tolist() == [1200, 5, 7, 9]
