@@ -95,11 +95,13 @@ def run(
 
         study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
 
+        if dry_run:
+            from gdlab.experiment import preview
+
+            print(preview.dry_run(study))
+            return
         from gdlab.experiment import runner
 
-        if dry_run:
-            print(runner.dry_run(study, ()))
-            return
         out = out or Path("results", study.name)
         results = runner.run(
             study, out=out, report=not no_report, distributed=cluster if distributed else None

@@ -32,6 +32,7 @@ def run_check(
     )
 
     from gdlab.experiment import check_output as output
+    from gdlab.experiment import check_saving
 
     if gradients:
         from gdlab.experiment.marking import mark
@@ -41,14 +42,14 @@ def run_check(
             sys.stderr.writelines(plain(x) + "\n" for x in marks[0].traceback.splitlines())
         ok = all(each.verdict.ok for each in marks)
         _print(output.marks_csv(marks) if as_csv else output.marks_text(asked, marks))
-        saved = output.save_marks(out, study.config, asked, marks) if out else []
+        saved = check_saving.save_marks(out, study.config, asked, marks) if out else []
     else:
         from gdlab.experiment.checking import check_study
 
         sections = check_study(study)
         ok = all(section.ok for section in sections)
         _print(output.sections_csv(sections) if as_csv else output.sections_text(sections))
-        saved = output.save_sections(out, study.config, sections) if out else []
+        saved = check_saving.save_sections(out, study.config, sections) if out else []
     if saved:
         print(f"Saved {', '.join(map(str, saved))}", file=sys.stderr)
     return ok

@@ -13,11 +13,11 @@ from gdlab.engine.devices import numerics
 from gdlab.engine.groups import probe
 from gdlab.engine.resident import Resident
 from gdlab.experiment.cases import Case
+from gdlab.experiment.device_choice import devices_for
 from gdlab.experiment.grouping import Job, plan_jobs
 from gdlab.experiment.hosting import LatestData
 from gdlab.experiment.planning import Planner
 from gdlab.experiment.recipes import Recipe
-from gdlab.experiment.runner import devices_for
 from gdlab.experiment.study import Study
 from gdlab.methods.lazy import lazy_sgd
 from gdlab.model.kernels import FOR_CPU

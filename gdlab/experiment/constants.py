@@ -1,14 +1,12 @@
 """The names that formulas may use, each computed when a formula first asks for it."""
 
-from collections.abc import Iterator, Mapping
-
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case
 from gdlab.experiment.formulas import Curve, Formula
 from gdlab.model.losses import Loss
 
 
-class Constants(Mapping[str, float]):
+class Constants:
     """`mu`, `penalty`, `batch_size` and `steps` are set as they are resolved, in that order."""
 
     def __init__(self, case: Case | None, loss: Loss | None) -> None:
@@ -16,12 +14,6 @@ class Constants(Mapping[str, float]):
         self.mu, self.steps = 0.0, 0
         self.penalty = 0.0  # what l2 adds to the smoothness, which under `model` is nothing
         self.batch_size: int | None = None
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(("n", "steps", "mu", "L", "Lmax", "Lb"))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
 
     def __getitem__(self, name: str) -> float:
         if name in ("mu", "steps"):
@@ -40,12 +32,15 @@ class Constants(Mapping[str, float]):
         curvature = self.loss.curvature_bound()
         if curvature is None:
             raise InputError(f"this loss has no bounded curvature, so no {name}. Write a number.")
-        spread = self.case.largest_eigenvalue if name == "L" else self.case.largest_row
-        return curvature * spread + self.penalty
+        if name == "L":
+            return curvature * self.case.largest_eigenvalue + self.penalty
+        if name == "Lmax":
+            return curvature * self.case.largest_row + self.penalty
+        raise KeyError(name)
 
     def resolve(self, formula: Formula) -> float | Curve:
         try:
-            return formula.resolve(self)
+            return formula.resolve({name: self[name] for name in sorted(formula.names - {"t"})})
         except InputError as error:
             error.key = error.key or formula.key
             raise

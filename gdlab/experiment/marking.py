@@ -29,7 +29,7 @@ def expand(arguments: Sequence[str]) -> list[str]:
 
 
 def mark(
-    study: Study, arguments: Sequence[str], strict: bool = False, seconds: float = 30
+    study: Study, arguments: Sequence[str], strict: bool, seconds: float
 ) -> tuple[str, list[Marked]]:
     """Says what the gradients were asked, on the study's first problem, and how each fared."""
     references, absent = expand(arguments), {}

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,8 @@ from gdlab import store
 from gdlab.engine.groups import probe
 from gdlab.errors import InputError
 from gdlab.experiment import optimum_notes
+from gdlab.experiment.cases import Case
+from gdlab.experiment.gaps import Findings, with_optima
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
@@ -21,10 +22,6 @@ from gdlab.store.conventions import OTHER_AIMS
 SECONDS = 30.0
 # With `gap: false`, the time to find out whether converged runs have a minimiser.
 SECONDS_FOR_STATUS = 2.0
-# This much log-likelihood from its maximum, every weight is within 0.01 standard errors of its own.
-NEAR_LIKELIHOOD = 5e-5
-# How many roundings of a run's dtype its measured objective is allowed.
-ROUNDINGS = 8
 
 
 class Optima:
@@ -82,32 +79,9 @@ class Optima:
         optima = [self._optimum(each) for each in settings]
         wanted = set(asked)
         notes = [self._note(each) if each in wanted else "" for each in settings]
-        facts = np.array([_facts(*each) for each in zip(settings, optima, strict=True)])
-        value, error, separated, near = facts[codes].T
-        table = table.assign(
-            status=table["status"].mask(stopped & (separated > 0), "no_minimiser"),
-            optimum=np.nan, optimum_error=np.nan, optimum_distance=np.nan,
-            optimum_note=pd.Series(notes, dtype=str).array.take(codes),
-        )  # fmt: skip
         self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
-        ids, gap = pd.Index(table["run_id"]), _gaps(table["objective"], value, error)
-        if self._gap:
-            distance = [
-                optimum.distance(run.resolved.start(run.seed)) if optimum else np.nan
-                for run, optimum in zip(runs, (optima[i] for i in codes), strict=True)
-            ]
-            table = table.assign(
-                gap=gap, optimum=value, optimum_error=error, optimum_distance=distance
-            )
-            curves = tables["curves"]
-            places = store.run_positions(curves, ids)
-            gaps = _gaps(curves["objective"], value[places], error[places])
-            tables["curves"] = curves.assign(gap=gaps)
-        tables["runs"] = table
-        known = [each and each.standard_errors for each in optima]
-        errors = {i: known[codes[i]] for i in np.flatnonzero(gap <= near + error).tolist()}
-        odds = np.array([_has_odds(each) for each in settings])[codes]
-        tables["weights"] = _with_inference(tables["weights"], ids, odds, errors)
+        findings = Findings(settings, optima, notes, codes)
+        tables |= with_optima(tables, runs, findings, stopped, self._gap)
 
     def _solve(self, settings: Iterable[Resolved], clock: Clock) -> None:
         questions = dict.fromkeys(map(_question, settings))
@@ -146,56 +120,23 @@ def _seconds_allowed() -> float:
         raise InputError(f"GDLAB_OPTIMUM_SECONDS must be a number, not {written!r}.") from None
 
 
+def _whole_case(resolved: Resolved) -> Case | None:
+    """A part of the rows says nothing of the optimum: it may be separated where all are not."""
+    return None if resolved.case is None or resolved.case.in_parts else resolved.case
+
+
 def _question(resolved: Resolved) -> Question | None:
-    loss = resolved.setting.model.loss
-    if resolved.case is None or resolved.case.in_parts:
+    case, loss = _whole_case(resolved), resolved.setting.model.loss
+    if case is None or not isinstance(loss, str) or loss not in CONVEX:
         return None
-    if not isinstance(loss, str) or loss not in CONVEX:
-        return None
-    return Question(resolved.case, loss, resolved.l2, resolved.l1)
+    return Question(case, loss, resolved.l2, resolved.l1)
 
 
 def _may_separate(resolved: Resolved) -> bool:
-    # A part of the rows may be separated where the whole is not.
-    if resolved.case is None or resolved.case.in_parts or resolved.setting.model.loss not in SMOOTH:
+    case = _whole_case(resolved)
+    if case is None or resolved.setting.model.loss not in SMOOTH:
         return False
     if not (resolved.l2 or resolved.l1):
         return True
-    design = resolved.case.design
+    design = case.design
     return not np.bincount(design.y.astype(np.intp), design.shares, design.classes).all()
-
-
-def _has_odds(resolved: Resolved) -> bool:
-    binary = resolved.case is not None and len(resolved.weights_shape) == 1
-    return binary and resolved.setting.model.loss == "cross_entropy"
-
-
-def _facts(resolved: Resolved, optimum: Optimum | None) -> tuple[float, float, bool, float]:
-    """The optimum, its error, whether it is unattained, and the gap that earns standard errors."""
-    if optimum is None or resolved.case is None:
-        return np.nan, np.nan, False, np.nan
-    rounding = ROUNDINGS * float(np.finfo(resolved.setting.dtype).eps) * optimum.sensitivity
-    near = NEAR_LIKELIHOOD * optimum.likelihood_unit
-    near = np.nan if optimum.standard_errors is None else near
-    return optimum.value, optimum.error + rounding, bool(optimum.separation), near
-
-
-def _gaps(objectives: pd.Series, optima: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """A negative gap within the bound is rounding, and shows as 0. One beyond it is not hidden."""
-    gaps = objectives.to_numpy(float) - optima
-    return np.where(gaps < -errors, gaps, np.maximum(gaps, 0))
-
-
-def _with_inference(
-    weights: pd.DataFrame, run_ids: pd.Index, odds: np.ndarray, errors: dict[int, Any]
-) -> pd.DataFrame:
-    places, column = store.run_positions(weights, run_ids), np.full(len(weights), np.nan)
-    if errors:
-        # A run's rows are together, class by class.
-        starts = np.flatnonzero(np.diff(places, prepend=-1))
-        first = dict(zip(places[starts].tolist(), starts.tolist(), strict=True))
-        for place, own in errors.items():
-            column[first[place] : first[place] + own.size] = own.T.ravel()
-    with np.errstate(over="ignore"):
-        ratios = np.exp(np.where(odds[places], weights["weight"], np.nan))
-    return weights.assign(odds_ratio=ratios, standard_error=column)

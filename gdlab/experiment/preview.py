@@ -4,15 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from gdlab import words
+from gdlab.engine.devices import numerics
 from gdlab.engine.groups import probe
-from gdlab.experiment.grouping import Job
+from gdlab.experiment.device_choice import devices_for
+from gdlab.experiment.grouping import Job, plan_jobs
+from gdlab.experiment.planning import Planner
 from gdlab.experiment.runs import Run
+from gdlab.experiment.study import Study
 from gdlab.report import labels
 
 MOST_LISTED = 40
 
 
-def preview(name: str, runs: Sequence[Run], jobs: Sequence[Job]) -> str:
+def dry_run(study: Study) -> str:
+    """The runs, compiled groups and memory that a study asks for. Nothing is trained."""
+    with study.citing(), numerics():
+        runs = Planner(study).runs()
+        return _preview(study.name, runs, plan_jobs(runs, devices_for(study, runs), study.timed))
+
+
+def _preview(name: str, runs: Sequence[Run], jobs: Sequence[Job]) -> str:
     programs: dict[Any, list[Job]] = {}
     for job in jobs:
         programs.setdefault((job.group, job.placement, job.places.shape), []).append(job)

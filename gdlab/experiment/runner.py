@@ -1,18 +1,16 @@
 """Runs a study from its config to its results."""
 
-import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from gdlab import store
 from gdlab.engine import hosts
-from gdlab.engine.devices import choose_devices, numerics
+from gdlab.engine.devices import numerics
 from gdlab.experiment import cluster, hosting
 from gdlab.experiment.checkpoints import Checkpoints
+from gdlab.experiment.device_choice import devices_for
 from gdlab.experiment.grouping import Job, plan_jobs
 from gdlab.experiment.interruption import deferred_interrupts
 from gdlab.experiment.manifest import manifest
@@ -20,11 +18,10 @@ from gdlab.experiment.optima import Optima
 from gdlab.experiment.parts import choose_planner
 from gdlab.experiment.planning import Planner
 from gdlab.experiment.progress import progress_bar
-from gdlab.experiment.runs import Resolved, Run
+from gdlab.experiment.runs import Run
 from gdlab.experiment.shared_folder import open_folder
 from gdlab.experiment.study import Study, load_study
 from gdlab.experiment.tabulating import tabulate
-from gdlab.model.layout import GPU_DENSE_BYTES
 from gdlab.model.losses import LOSSES, SOFTMAX
 from gdlab.results import Results
 from gdlab.verify.preflight import compare_gradients
@@ -119,22 +116,6 @@ class _Trainer:
         return folder.stored.only(run.id for run in runs)
 
 
-def devices_for(study: Study, runs: Sequence[Run]) -> tuple[Any, ...]:
-    work = [_work_for_a_gpu(run.resolved) for run in runs]
-    steps = [run.resolved.steps for run in runs]
-    total = float(np.dot(np.array(work, float), steps))
-    return choose_devices(study.device, total / max(*steps, 1), total)
-
-
-def _work_for_a_gpu(resolved: Resolved) -> int:
-    """A step's multiplications. Sparse batches count for none: they are walked entry by entry."""
-    case, size = resolved.case, math.prod(resolved.weights_shape)
-    large = case and resolved.batch_size and case.n * size * 8 >= GPU_DENSE_BYTES
-    if case and large and case.layouts(resolved.setting.dtype, "gpu", 1)[0].sparse:
-        return 0
-    return (resolved.batch_size or (case.n if case else 1)) * size
-
-
 def _compare_gradients(runs: Sequence[Run]) -> dict[str, float]:
     """The relative error of autodiff against the analytic gradient, for each data set."""
     errors: dict[str, float] = {}
@@ -165,13 +146,3 @@ def _refits(planner: Planner, runs: Sequence[Run], stored: store.Stored) -> list
     best = Ranking(stored).best
     winners = zip(best["setting_id"], best["data_id"], strict=True)
     return [planner.refit(folded[winner]) for winner in winners if winner in folded]
-
-
-def dry_run(config: Config, overrides: Iterable[str] = ()) -> str:
-    """The runs, compiled groups and memory that a config asks for. Nothing is trained."""
-    from gdlab.experiment.preview import preview
-
-    study = load_study(config, overrides)
-    with study.citing(), numerics():
-        runs = Planner(study).runs()
-        return preview(study.name, runs, plan_jobs(runs, devices_for(study, runs), study.timed))

@@ -14,6 +14,7 @@ import jinja2
 
 from gdlab import words
 from gdlab.report import advice, curves, model, planes, style, summary, sweeps, tables
+from gdlab.report.heat_map import heat_maps
 from gdlab.report.selection import Ranking
 from gdlab.report.style import Picture
 from gdlab.store import Stored, write_atomically, writing
@@ -92,7 +93,7 @@ def _pictures(ranking: Ranking, notes: list[str]) -> Iterator[Picture]:
         own = settings[settings["problem"] == problem]
         yield from curves.pictures(ranking, own)
         yield from sweeps.step_size(ranking, own)
-    yield from sweeps.heat_maps(ranking)
+    yield from heat_maps(ranking)
     yield from sweeps.penalty(ranking)
     yield from model.pictures(ranking)
 

@@ -137,6 +137,26 @@ class Ranking:
                 return values[settings.index]
         return None
 
+    def differing_only_in(
+        self,
+        settings: pd.DataFrame,
+        index: int,
+        keys: list[str],
+        among: list[str] | None = None,
+    ) -> pd.DataFrame:
+        """The settings that equal the one at `index` except in `keys`.
+
+        With `among`, only those keys are compared, and other methods count too.
+        """
+        model, reference = self.written[index], self.settings.loc[index]
+        settings = settings[settings["edition"] == reference["edition"]]
+        if among is None:
+            settings = settings[settings["series"] == reference["series"]]
+            among = self.names.swept[reference["series"]]
+        fixed = [key for key in among if key not in keys]
+        same = [all(self.written[i].get(k) == model.get(k) for k in fixed) for i in settings.index]
+        return settings[np.array(same, dtype=bool)]
+
     def _scored(self, firsts: pd.DataFrame) -> pd.DataFrame:
         runs = self.runs[self.runs["counted"]]
         asked = self.stored.manifest.get("select") or "test_loss"

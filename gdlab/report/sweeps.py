@@ -1,23 +1,17 @@
-"""How the outcome depends on the settings: step size, penalty, and two settings at once."""
+"""How the outcome depends on one setting: the step size, or a penalty."""
 
 from collections.abc import Iterator
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import Normalize
-from matplotlib.patches import Patch
 
-from gdlab import words
 from gdlab.report import curves, labels, style
 from gdlab.report.bands import Band, final_band
-from gdlab.report.selection import ACROSS_PROBLEMS, MAXIMISED, Ranking
+from gdlab.report.selection import ACROSS_PROBLEMS, Ranking
 from gdlab.report.style import Entry, Picture
 
 RATE_KEYS = ("learning_rate", "learning_rate.init_value", "learning_rate.peak_value")
-MAX_HEAT_MAPS = 3
-MAX_CELLS = 1_000_000
 MAX_MARKED = 40
 
 
@@ -27,7 +21,7 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     settings, left_out = settings[~settings["partial"]], []
     for index in ranking.best_of(settings).index[: curves.MAX_NAMED]:
         for key in RATE_KEYS:
-            rates = ranking.resolved(_differing_only_in(ranking, settings, index, [key]), key)
+            rates = ranking.resolved(ranking.differing_only_in(settings, index, [key]), key)
             if rates is not None and rates[rates > 0].nunique() > 1:
                 lines[index] = rates[rates > 0]
                 break
@@ -94,9 +88,7 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
             continue
         rivals = ranking.best_of(ranking.settings)
         rivals = rivals[rivals["test_loss"].notna() & ~rivals["partial"]]
-        rivals = _differing_only_in(
-            ranking, rivals, leader, [key], among=ranking.names.problem_keys
-        )
+        rivals = ranking.differing_only_in(rivals, leader, [key], among=ranking.names.problem_keys)
         values = ranking.resolved(rivals, key)
         if values is None or values.nunique() < 2:
             continue
@@ -131,122 +123,6 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
         if rivals["runs"].max() > 1:
             caption += " Lines are means over folds and seeds, and bands run from 10% to 90%."
         yield style.picture(f"penalty_{key}", caption, ax, entries)
-
-
-def heat_maps(ranking: Ranking) -> Iterator[Picture]:
-    """For the leading methods that sweep two settings, the outcome over both."""
-    settings = ranking.settings
-    winners = ranking.best.sort_values("edition", ascending=False, kind="stable")
-    winners = winners.drop_duplicates("series")
-    drawn = 0
-    for index, winner in winners.iterrows():
-        own = settings[(settings["series"] == winner["series"]) & ~settings["partial"]]
-        own = own[own["edition"] == winner["edition"]]
-        measure = winner["select"]
-        if measure in ("objective", "gap"):
-            measure = curves.progress_column(own)
-        if measure != "gap":
-            own = own[own["contest"] == winner["contest"]]
-        written = [ranking.written[i] for i in own.index]
-        sizes = {key: len({repr(w.get(key)) for w in written}) for key in labels.differing(written)}
-        keys = sorted(sizes, key=lambda key: -sizes[key])[:2]
-        if len(keys) < 2 or sizes[keys[0]] * sizes[keys[1]] > MAX_CELLS or drawn == MAX_HEAT_MAPS:
-            continue
-        cells = _differing_only_in(ranking, own, index, keys)
-        if len(cells) >= 4 and cells[measure].notna().any():
-            drawn += 1
-            held = labels.describe(ranking.written[index], (k for k in sizes if k not in keys))
-            title = winner["series"] + (f": {held}" if held else "")
-            yield _heat_map(ranking, cells, keys, measure, title)
-
-
-def _heat_map(
-    ranking: Ranking, cells: pd.DataFrame, keys: list[str], measure: str, title: str
-) -> Picture:
-    ax = style.axes(left=1.0, right=1.15)
-    places = []
-    for axis, key in zip((ax.xaxis, ax.yaxis), keys, strict=True):
-        written = [ranking.written[i].get(key) for i in cells.index]
-        numbers = ranking.resolved(cells, key)
-        order = np.arange(len(cells)) if numbers is None else np.argsort(numbers.to_numpy())
-        codes, _ = pd.factorize(np.array([repr(written[i]) for i in order], dtype=object))
-        places.append(codes[np.argsort(order)])
-        firsts = order[np.unique(codes, return_index=True)[1]]
-        ticks = range(0, len(firsts), -(-len(firsts) // (6 if axis is ax.xaxis else 10)))
-        axis.set_ticks(ticks, [_cell_label(written[firsts[tick]], key) for tick in ticks])
-        axis.set_label_text(words.plain(style.NAMES.get(key, key), 40))
-    column, row = places
-    lost = (cells["diverged"] > 0).to_numpy()
-    values = cells[measure].mask(lost).to_numpy()
-    if measure == "gap":
-        values = values.clip(curves.gap_floor(ranking.runs) or 1e-300)
-    sound = values[np.isfinite(values)]
-    log = len(sound) > 0 and sound.min() > 0 and sound.max() > 10 * sound.min()
-    grid = np.full((row.max() + 1, column.max() + 1), np.nan)
-    grid[row, column] = np.log10(values) if log else values
-    # A few runs that blew up would otherwise leave one colour for all the rest.
-    low, middle, high = (
-        np.quantile(grid[np.isfinite(grid)], [0, 0.5, 1]) if len(sound) else (0,) * 3
-    )
-    top = high if measure in MAXIMISED else min(high, middle + max(4 * (middle - low), 3 * log))
-    top = top if top > low else high
-    colours = matplotlib.colormaps["viridis" if measure in MAXIMISED else "viridis_r"]
-    image = ax.imshow(
-        grid,
-        colours.with_extremes(bad="#dddddd"),
-        Normalize(low, top),
-        aspect="auto",
-        interpolation="none",
-        origin="lower",
-    )
-    bar = style.colour_bar(ax, image, f"final {style.NAMES.get(measure, measure)}", top < high)
-    if log and top > low:
-        powers, texts = style.log_ticks(10.0**low, 10.0**top)
-        bar.set_ticks(np.log10(powers).tolist(), labels=texts)
-    entries: list[Entry] = []
-    if lost.any():
-        # Grey alone also means a pair of values that was not run.
-        crossed = lost & (max(grid.shape) <= MAX_MARKED)
-        (crosses,) = ax.plot(column[crossed], row[crossed], "kx", markersize=4, mew=0.7)
-        entries.append((crosses if crossed.any() else Patch(color="#dddddd"), "diverged"))
-    won = cells.index.isin(ranking.best.index) & ~lost
-    if won.any():
-        size = 9 if won.sum() <= MAX_MARKED else 4
-        (stars,) = ax.plot(column[won], row[won], "k*", ms=size, mfc="white", mew=size / 13)
-        entries.append((stars, "selected"))
-    caption = f"Mean final {style.NAMES.get(measure, measure)} over {keys[0]} and {keys[1]}."
-    return style.picture("heat_map", caption, ax, entries, title)
-
-
-def _cell_label(written: object, key: str) -> str:
-    if written is None:
-        return "0" if key in ("l1", "l2") else "default"
-    return (
-        labels.number(written, 2)
-        if type(written) is float
-        else words.plain(labels.value(written), 10)
-    )
-
-
-def _differing_only_in(
-    ranking: Ranking,
-    settings: pd.DataFrame,
-    index: int,
-    keys: list[str],
-    among: list[str] | None = None,
-) -> pd.DataFrame:
-    """The settings that equal the one at `index` except in `keys`.
-
-    With `among`, only those keys are compared, and other methods count too.
-    """
-    model, reference = ranking.written[index], ranking.settings.loc[index]
-    settings = settings[settings["edition"] == reference["edition"]]
-    if among is None:
-        settings = settings[settings["series"] == reference["series"]]
-        among = ranking.names.swept[reference["series"]]
-    fixed = [key for key in among if key not in keys]
-    same = [all(ranking.written[i].get(k) == model.get(k) for k in fixed) for i in settings.index]
-    return settings[np.array(same, dtype=bool)]
 
 
 def _line(

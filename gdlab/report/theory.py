@@ -11,7 +11,6 @@ from gdlab.report import labels
 # Any other key, such as momentum or a line search, changes the method that the theorems are about.
 HARMLESS = (
     "use",
-    "name",
     "learning_rate",
     "steps",
     "epochs",

@@ -13,9 +13,9 @@ import gdlab
 from gdlab.engine import devices, measure, tiles, training
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import probe
+from gdlab.experiment.device_choice import devices_for
 from gdlab.experiment.grouping import plan_jobs
 from gdlab.experiment.planning import Planner
-from gdlab.experiment.runner import devices_for
 from gdlab.experiment.study import load_study
 from gdlab.model import layout
 from tests.commands import assert_same_tables, finish, start

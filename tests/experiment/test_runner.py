@@ -10,7 +10,7 @@ import pytest
 
 import gdlab
 from gdlab.errors import GradientMismatch
-from gdlab.experiment.runner import dry_run
+from gdlab.experiment.preview import dry_run
 from gdlab.experiment.study import load_study
 from gdlab.model import losses
 from tests.plain import close, descend, sample, train, weights_of, with_ones
@@ -176,7 +176,7 @@ def test_a_study_leaves_jax_in_single_precision():
 def test_dry_run_counts_runs_and_groups():
     methods = [{"use": "gd", "learning_rate": [1, 2]}, {"use": "sgd", "batch_size": [4, 8]}]
     config = {"data": {"name": "breast_cancer"}, "seeds": 3, "methods": methods}
-    assert "12 runs in 3 compiled groups" in dry_run(config)
+    assert "12 runs in 3 compiled groups" in dry_run(load_study(config))
 
 
 def test_l1_may_use_mu_while_its_smoothness_leaves_the_penalty_out():

@@ -8,6 +8,7 @@ from PIL import Image
 
 from gdlab import InputError
 from gdlab.report import style, sweeps
+from gdlab.report.heat_map import heat_maps
 from gdlab.report.page import write_report
 from gdlab.report.selection import Ranking
 from gdlab.store import Stored, merge
@@ -81,7 +82,7 @@ def test_the_heat_map_puts_each_outcome_in_its_cell():
         for batch in (10, 1)
     ]
     with style.house_style():
-        (picture,) = sweeps.heat_maps(Ranking(stored(rows)))
+        (picture,) = heat_maps(Ranking(stored(rows)))
     np.testing.assert_allclose(
         picture.figure.axes[0].images[0].get_array(), [[-5, -4, -3], [-4, -3, -2]]
     )
