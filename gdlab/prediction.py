@@ -43,7 +43,7 @@ class Model:
         return Model(stored, run)
 
     def title(self) -> str:
-        ranking, run_id = Ranking(self.stored), self.run["run_id"]
+        ranking, run_id = Ranking.of(self.stored), self.run["run_id"]
         return f"run {run_id} ({ranking.names.title(ranking.runs.set_index('run_id').loc[run_id])})"
 
     def predict(self, data: Any, threshold: float = 0.5) -> tuple[pd.DataFrame, list[str]]:

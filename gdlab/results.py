@@ -48,7 +48,7 @@ class Results:
         from gdlab.report.selection import Ranking
         from gdlab.report.tables import best_settings
 
-        return best_settings(Ranking(self.stored))
+        return best_settings(Ranking.of(self.stored))
 
     def summary(self) -> str:
         from gdlab.report.summary import summary

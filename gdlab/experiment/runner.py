@@ -143,6 +143,6 @@ def _refits(planner: Planner, runs: Sequence[Run], stored: store.Stored) -> list
         return []
     from gdlab.report.selection import Ranking
 
-    best = Ranking(stored).best
+    best = Ranking.of(stored).best
     winners = zip(best["setting_id"], best["data_id"], strict=True)
     return [planner.refit(folded[winner]) for winner in winners if winner in folded]

@@ -35,7 +35,7 @@ def views(
     """
     if stored.table("runs").empty:
         return {}
-    ranking = Ranking(stored)
+    ranking = Ranking.of(stored)
     run = ranking.featured("weights")
     if run is None:
         return {}

@@ -22,7 +22,7 @@ CLOCKS = ("step", "passes", "seconds")
 
 
 def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
-    ranking, curves = Ranking(stored), stored.table("curves")
+    ranking, curves = Ranking.of(stored), stored.table("curves")
     if y == "gap":
         y = progress_column(ranking.settings)
     for name in (x, y):

@@ -36,7 +36,7 @@ OUR_FILES = re.compile(
 
 def write_report(stored: Stored, folder: str | os.PathLike[str], animate: bool = False) -> Path:
     """Writes `report.html` and `figures/` into the folder, and returns the page's path."""
-    ranking = Ranking(stored)
+    ranking = Ranking.of(stored)
     notes = advice.notes(ranking)
     best = tables.best_settings(ranking)
     files = {"best.csv": tables.as_csv(best).encode(), "best.tex": tables.as_latex(best).encode()}

@@ -5,10 +5,11 @@ mean the same thing: those of one problem when the score is its objective, and t
 set when it is measured without the penalty.
 """
 
+import copy
 import json
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,8 @@ class Ranking:
     and `best` is its winning row for each method in each contest.
     """
 
+    _latest: ClassVar["Ranking | None"] = None
+
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
         runs = stored.table("runs").reset_index(drop=True)
@@ -65,6 +68,30 @@ class Ranking:
         order = ["contest", "lost", "partial", "cost", "passes"]
         self.ranked = self.settings.sort_values(order, kind="stable")
         self.best = self.best_of(self.settings, within="contest")
+
+    @classmethod
+    def of(cls, stored: Stored) -> "Ranking":
+        """Ranks again only if the runs differ from the last call's: one command asks three times.
+
+        They are compared by content, since users may edit their tables in place.
+        """
+        runs, manifest = stored.table("runs"), stored.manifest
+        basis = {
+            "select": manifest.get("select"),
+            "sources": list(manifest.get("sources", ())),
+            "data": {
+                key: {"edition": entry.get("edition", 0)}
+                for key, entry in manifest.get("data", {}).items()
+            },
+        }
+        known = cls._latest
+        if not (
+            known and known.stored.manifest == basis and known.stored.table("runs").equals(runs)
+        ):
+            known = cls._latest = cls(Stored({"runs": runs.copy()}, basis))
+        ranking = copy.copy(known)
+        ranking.stored = stored
+        return ranking
 
     def best_of(self, settings: pd.DataFrame, within: str = "problem") -> pd.DataFrame:
         """Each method's winner among these settings, for each problem or contest."""
@@ -232,7 +259,7 @@ class Ranking:
 
 def selected_run(stored: Stored) -> str:
     """The id of the one run to predict with."""
-    ranking = Ranking(stored)
+    ranking = Ranking.of(stored)
     leaders = ranking.leaders()
     leaders = leaders[leaders["edition"] == leaders["edition"].max()]
     run = ranking.model_of(leaders.index[0])

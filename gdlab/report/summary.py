@@ -20,7 +20,7 @@ def summary(stored: Stored) -> str:
     """Plain text: print it without markup, since it quotes users' names."""
     if stored.table("runs").empty:
         return "No runs have been saved yet."
-    ranking = Ranking(stored)
+    ranking = Ranking.of(stored)
     lines = [headline(ranking)]
     for name, text in facts(ranking).items():
         lines += _wrapped(f"{name}:".ljust(11), text)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from gdlab import InputError
 from gdlab.report.advice import notes
 from gdlab.report.selection import Ranking, selected_run
+from gdlab.results import Results
 from gdlab.store import merge
 from tests.report.studies import cross_validation
 from tests.synthetic import run, stored
@@ -127,3 +128,14 @@ def test_a_best_run_far_from_the_optimum_gets_remedies():
 def test_newton_is_advised_where_it_would_run(model, advised):
     (note,) = [n for n in notes(Ranking(stored([run("gd", 0.5, **model)]))) if "still far" in n]
     assert ("use: newton" in note) == advised
+
+
+def test_the_best_follows_edits_in_place():
+    results = Results(
+        stored([run(learning_rate=1, test_loss=0.1), run(learning_rate=2, test_loss=0.2)])
+    )
+    assert results.best()["learning_rate"].tolist() == [1]
+    results.runs.loc[0, ["test_loss", "objective"]] = 0.3, -1
+    assert results.best()["learning_rate"].tolist() == [2]
+    results.manifest["select"] = "objective"
+    assert results.best()["learning_rate"].tolist() == [1]
