@@ -119,7 +119,9 @@ def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
         problem = f"column {name!r} has {len(levels):,} levels; it needs 1 to {MAX_LEVELS:,}."
         raise InputError(f"{problem} Leave it out with data.features.")
     if merged := sorted(set(column.values) - set(levels)):
-        notes.append(f"In column {name!r}, other spellings of a level: {_listed(merged)}.")
+        notes.append(
+            f"In column {name!r}, other spellings of a level: {words.listed(merged, MOST_LISTED)}."
+        )
     return levels
 
 
@@ -156,7 +158,7 @@ def _match_columns(table: Table, schema: Schema) -> dict[Any, int]:
             return {j: position for position, j in enumerate(order)}
     raise InputError(
         f"{table.origin} has {len(table.names)} columns, which cannot be matched with the "
-        f"training data's {schema.width}. Give it a header with {_listed(schema.input_names)}."
+        f"training data's {schema.width}. Give it a header with {words.listed(schema.input_names, MOST_LISTED)}."
     )
 
 

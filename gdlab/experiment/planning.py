@@ -69,8 +69,8 @@ class Planner:
         model = setting.model
         generated = setting.data is not None and setting.data.generator is not None
         if self._row_weights is not None and (generated or model.objective is not None):
-            key = "data.use" if generated else "model.objective"
-            raise InputError("row_weights needs the rows of a file, a named set or arrays.", key)
+            cause = "data.use" if generated else "model.objective"
+            raise InputError("row_weights needs the rows of a file, a named set or arrays.", cause)
         if model.objective is not None:
             if self._arrays is not None:
                 raise InputError(

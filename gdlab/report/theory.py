@@ -24,7 +24,7 @@ HARMLESS = (
 def gd_bound(
     written: Mapping[str, Any], runs: pd.DataFrame, start_gap: float, steps: np.ndarray
 ) -> np.ndarray | None:
-    """An upper bound on the gap of all these runs after each of `steps`, or None if none applies.
+    """An upper bound on the gap of these runs of gd after each of `steps`, or None if none applies.
 
     With R the distance from the start to the minimiser, a constant rate below 2/L has
     1/gap >= 1/gap0 + t rate (2 - rate L) / (2 R^2). Up to 1/L, also gap <= R^2 / (2 rate t).
@@ -37,7 +37,7 @@ def gd_bound(
         for key, value in written.items()
         if value
     )
-    if written.get("use") != "gd" or not plain:
+    if not plain:
         return None
     if written.get("l1") or written.get("objective"):
         return None
