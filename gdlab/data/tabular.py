@@ -158,7 +158,8 @@ def _match_columns(table: Table, schema: Schema) -> dict[Any, int]:
             return {j: position for position, j in enumerate(order)}
     raise InputError(
         f"{table.origin} has {len(table.names)} columns, which cannot be matched with the "
-        f"training data's {schema.width}. Give it a header with {words.listed(schema.input_names, MOST_LISTED)}."
+        f"training data's {schema.width}. Give it a header with "
+        f"{words.listed(schema.input_names, MOST_LISTED)}."
     )
 
 
