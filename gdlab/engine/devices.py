@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from gdlab import words
 from gdlab.engine import hosts
 from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.kernels import FOR_CPU, cpu_options
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20
@@ -73,7 +74,7 @@ def _devices(platform: str) -> tuple[Any, ...]:
 def describe_choice(wanted: str, devices: tuple[Any, ...]) -> str:
     """Which devices `choose_devices` took, and why."""
     on_cpu, count = devices[0].platform == "cpu", len(devices)
-    which = f"{count} CPU device{'s' * (count > 1)}"
+    which = words.count(count, "CPU device")
     which = which if on_cpu else f"{count} × {devices[0].device_kind}"
     which += f" in {hosts.processes()} processes" * (hosts.processes() > 1)
     if wanted != "auto":
@@ -171,25 +172,19 @@ class Placement:
                 "device",
             )
 
-    def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def spread(self, function: Callable[..., Any], small_steps: bool = False) -> Callable[..., Any]:
         """Compiles function(data, what all streams share, what each stream has) for the devices."""
+        on_cpu = self.platform == "cpu"
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
             specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
             # A CPU's products have full precision anyway; asking for it stops XLA vectorising them.
-            on_cpu = self.platform == "cpu"
             with FOR_CPU(on_cpu), jax.default_matmul_precision(None if on_cpu else "highest"):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
 
-        return jax.jit(on_each_device, compiler_options=_options(self.platform))
-
-
-def _options(platform: str) -> dict[str, Any]:
-    # To hand a sum to YNNPACK, XLA first writes out every gather in full. Its products of blocks
-    # are no faster than Eigen's either.
-    return {"xla_cpu_experimental_ynn_fusion_type": ""} if platform == "cpu" else {}
+        return jax.jit(on_each_device, compiler_options=cpu_options(small_steps) if on_cpu else {})
 
 
 def fetch(tree: Any) -> Any:

@@ -51,7 +51,7 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
     def advance(problem: Any, clock: Clock, streams: Any) -> Any:
         return loop.advance(program, problem, clock, *streams)
 
-    return placement.spread(first_states), placement.spread(advance)
+    return placement.spread(first_states), placement.spread(advance, program.small_steps)
 
 
 class Training:

@@ -38,8 +38,10 @@ FOR_CPU = jax.make_user_context(True)
 
 def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
     """`lax.fori_loop`, as one kernel if the body is plain enough."""
-    if not (FOR_CPU.value and NEEDS_HINT):
+    if not FOR_CPU.value:
         return lax.fori_loop(start, stop, body, first)
+    if not NEEDS_HINT:
+        return lax.fori_loop(start, stop, partial(_as_one_call, body), first)
     traced, shapes = jax.make_jaxpr(
         lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
     )(start, stop, first)
@@ -61,6 +63,12 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
+def _as_one_call(body: Callable[[Array, Any], Any], i: Array, state: Any) -> Any:
+    """From JAX 0.12, a long body is left to the runtime if parts of it could run side by side."""
+    (head, *others), structure = jax.tree.flatten(jax.jit(body)(i, state))
+    return jax.tree.unflatten(structure, [set_xla_metadata(head, inlineable="false"), *others])
+
+
 def _as_kernel(plain: Callable[..., Any], captured: dict[int, Array], *arguments: Array) -> Any:
     """XLA aborts on a kernel that has an unused parameter, so this keeps each one in use."""
 
@@ -79,6 +87,20 @@ def _as_kernel(plain: Callable[..., Any], captured: dict[int, Array], *arguments
     head, *others = jax.jit(loop)(captured, *hidden)
     # Tagging one result tags the call that made it.
     return [set_xla_metadata(head, xla_cpu_small_call="true", inlineable="false"), *others]
+
+
+def cpu_options(small_steps: bool) -> dict[str, Any]:
+    """What to ask of XLA's CPU compiler, for a program with a loop of small steps or without."""
+    # To hand a sum to YNNPACK, XLA first writes out every gather in full. Only JAX 0.10 gains from
+    # its products of blocks, which no kernel can call.
+    products = jax.__version_info__ < (0, 11) and not small_steps
+    libraries = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if products else ""
+    options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": libraries}
+    if small_steps:
+        # An operation that is shared among threads, however seldom it runs, breaks a kernel up.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_backend_optimization_level"] = 2  # 3 is slower on short lines of runs
+    return options
 
 
 def never(*arrays: Array) -> Array:
