@@ -16,6 +16,7 @@ from gdlab.engine import hosts
 from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
 from gdlab.model.kernels import FOR_CPU, cpu_options
+from gdlab.model.memory import cores
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20
@@ -39,11 +40,7 @@ def _one_device_per_core() -> None:
     forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.jax_num_cpu_devices < 0 and not forced:  # type: ignore[attr-defined]
         with suppress(RuntimeError):  # the host program has started the backend already
-            jax.config.update("jax_num_cpu_devices", _cores())
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+            jax.config.update("jax_num_cpu_devices", cores())
 
 
 def choose_devices(wanted: str, step_work: float, total_work: float) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """A group: the runs that one compiled program can train, and what is known of it beforehand."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -46,6 +46,9 @@ class Form:
     @property
     def data_bytes(self) -> int:
         return sum(layout.bytes for layout in (self.layout, self.test_layout) if layout)
+
+    def in_shards(self, shards: int) -> "Form":
+        return replace(self, layout=self.layout and self.layout.in_shards(shards))
 
     def problem(self, rows: Any = None, n: Any = None, **penalties: Any) -> Problem:
         static = {"loss": self.loss, "function": self.function, "intercept": self.intercept}

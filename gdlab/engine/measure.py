@@ -17,7 +17,7 @@ from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
 from gdlab.engine.mapping import Mapping
 from gdlab.engine.resident import Resident
-from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS, SMALLEST_SPLIT_BYTES
+from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS
 from gdlab.model.layout import Layout
 from gdlab.model.problem import Problem, Rows
 
@@ -124,9 +124,7 @@ class Measurer:
 
 
 def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:
-    if layout is None or (layout.bytes < SMALLEST_SPLIT_BYTES and not layout.in_parts):
-        return False
-    return layout.shards == len(devices) > 1
+    return layout is not None and layout.divides(len(devices))
 
 
 def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> int:

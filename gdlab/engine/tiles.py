@@ -14,8 +14,6 @@ CACHED_NUMBERS = 1 << 16
 # ... unless that leaves too few runs to share each read of the data.
 FEWEST_RUNS = 64
 FEWEST_SPARSE_RUNS = 32
-# Smaller data is read sooner than devices can add up their parts.
-SMALLEST_SPLIT_BYTES = 4 << 20
 STACKED_BYTES = {"cpu": 16 << 20, "gpu": 4 << 30}
 
 
@@ -44,8 +42,7 @@ def choose_grid(
         and group.batch_size is None
         and probe(group).method.splits_rows
         and not stacked
-        and layout.shards == len(devices) > 1
-        and (layout.bytes >= SMALLEST_SPLIT_BYTES or layout.in_parts)
+        and layout.divides(len(devices))
     )
     ways = 1 if splits_rows else len(devices)
     most = _most_runs_on_a_device(group, devices)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array, lax
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import Dense
-from gdlab.model.kernels import kernel_loop
+from gdlab.model.kernels import at, kernel_loop, put
 from gdlab.model.problem import Problem, Rows
 from gdlab.model.sparse import Pieces, Sparse
 
@@ -131,9 +130,6 @@ def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
     rows, width = matrix[0], len(matrix[1].span)
     position, value = rows.position.ravel(), rows.value.ravel()
 
-    def at(array: Array, i: Any) -> Array:
-        return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
-
     def add_row(row: Array, gram: Array) -> Array:
         (start, stop), factor = at(rows.span, row), at(factors, row)
 
@@ -142,10 +138,7 @@ def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
 
             def add(other: Array, gram: Array) -> Array:
                 cell = line + at(position, other)
-                total = at(gram, cell) + scaled * at(value, other)
-                return lax.dynamic_update_index_in_dim(
-                    gram, total, cell, 0, allow_negative_indices=False
-                )
+                return put(gram, cell, at(gram, cell) + scaled * at(value, other))
 
             return lax.fori_loop(start, one + 1, add, gram)
 

@@ -89,6 +89,15 @@ def _as_kernel(plain: Callable[..., Any], captured: dict[int, Array], *arguments
     return [set_xla_metadata(head, xla_cpu_small_call="true", inlineable="false"), *others]
 
 
+def at(array: Array, i: Array) -> Array:
+    """array[i], without the test for a negative index."""
+    return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
+
+
+def put(array: Array, i: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
+
+
 def cpu_options(small_steps: bool) -> dict[str, Any]:
     """What to ask of XLA's CPU compiler, for a program with a loop of small steps or without."""
     # To hand a sum to YNNPACK, XLA first writes out every gather in full. Only JAX 0.10 gains from

@@ -1,8 +1,6 @@
 """Chooses dense or sparse storage for a design, and lays its rows out for the device."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,8 +9,10 @@ from scipy import sparse
 
 from gdlab.model.dense import Dense
 from gdlab.model.design import BLOCK_ENTRIES, Design
+from gdlab.model.memory import aligned_zeros, cores, side_by_side
+from gdlab.model.pieces import cut_into_pieces, rounded_up
 from gdlab.model.problem import Rows
-from gdlab.model.sparse import Pieces, Sparse, cut_into_pieces, rounded_up
+from gdlab.model.sparse import Pieces, Sparse
 
 # On a CPU a stored entry costs about five times an entry of a dense product.
 DENSEST_SPARSE = 0.2
@@ -20,8 +20,10 @@ SMALLEST_SPARSE = 1 << 17
 CPU_BLOCK_BYTES = 320 << 10
 GPU_BLOCK_ROWS = 1 << 17
 GPU_DENSE_BYTES = 8 << 30
-# XLA's CPU backend uses an array this well aligned without copying it.
-ALIGNMENT = 64
+# Smaller data is read sooner than devices can add up their parts.
+SMALLEST_SPLIT_BYTES = 4 << 20
+# Each shard of sparse rows stores every column, so it should have many entries for each.
+FEWEST_SHARD_BYTES_PER_COLUMN = 192
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,18 @@ class Layout:
     shards: int  # the rows divide evenly into this many runs of blocks
     bytes: int = field(compare=False)
     in_parts: bool = False  # whether each process has only its own devices' rows
+
+    def divides(self, devices: int) -> bool:
+        """Whether these devices can share the rows out, and would gain by it."""
+        return self.shards == devices > 1 and (self.bytes >= SMALLEST_SPLIT_BYTES or self.in_parts)
+
+    def in_shards(self, shards: int) -> "Layout":
+        """Sparse rows cut up for these devices, if that pays. They then serve for nothing else."""
+        least = max(SMALLEST_SPLIT_BYTES, shards * self.width * FEWEST_SHARD_BYTES_PER_COLUMN)
+        if not self.sparse or (shards > 1 and self.bytes < least):
+            return self
+        rows = -(-self.padded_rows // shards)
+        return replace(self, padded_rows=rows * shards, block_rows=rows, shards=shards)
 
 
 def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
@@ -89,23 +103,27 @@ def row_shapes(layout: Layout) -> Rows:
 
 
 def _sparse(design: Design, layout: Layout) -> Sparse:
-    matrix, shift = design.sparse_form
+    """Each shard is a matrix of its own, whose rows count from 0."""
+    (matrix, shift), size = design.sparse_form, layout.padded_rows // layout.shards
     indptr = np.pad(matrix.indptr, (0, layout.padded_rows - design.n), "edge")
-    padded = sparse.csr_array(
-        (matrix.data, matrix.indices, indptr), (len(indptr) - 1, design.width)
-    )
-    dtype = np.dtype(layout.dtype)
+
+    def shard(first: int) -> tuple[sparse.csr_array, sparse.csr_array]:
+        starts = indptr[first : first + size + 1]
+        own = slice(starts[0], starts[-1])
+        entries = matrix.data[own], matrix.indices[own], starts - starts[0]
+        rows = sparse.csr_array(entries, (size, design.width))
+        return rows, rows.T.tocsr()
+
+    rows, columns = zip(*side_by_side(shard, range(0, layout.padded_rows, size)), strict=True)
     return Sparse(
-        cut_into_pieces(padded, dtype),
-        cut_into_pieces(padded.T.tocsr(), dtype, by_position=design.n > design.width),
-        None if shift is None else shift.astype(dtype),  # type: ignore[arg-type]
+        cut_into_pieces(rows, layout.dtype),
+        cut_into_pieces(columns, layout.dtype, by_position=design.n > design.width),
+        None if shift is None else np.tile(shift.astype(layout.dtype), layout.shards),  # type: ignore[arg-type]
     )
 
 
 def _dense(design: Design, layout: Layout) -> Dense:
-    memory = np.zeros(layout.bytes + ALIGNMENT, np.uint8)
-    aligned = memory[-memory.ctypes.data % ALIGNMENT :][: layout.bytes]
-    matrix = aligned.view(layout.dtype).reshape(layout.padded_rows, layout.width)
+    matrix = aligned_zeros((layout.padded_rows, layout.width), layout.dtype)
     size = max(BLOCK_ENTRIES // layout.width, 1)
 
     def write(starts: np.ndarray) -> None:
@@ -114,10 +132,5 @@ def _dense(design: Design, layout: Layout) -> Dense:
             design.write_rows(start, stop, matrix[start:stop])
 
     starts = np.arange(0, design.n, size)
-    threads = min(os.cpu_count() or 1, len(starts) // 4)
-    if threads > 1:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(write, np.array_split(starts, threads)))
-    else:
-        write(starts)
+    side_by_side(write, np.array_split(starts, max(min(cores(), len(starts) // 4), 1)))
     return Dense(matrix, layout.block_rows)  # type: ignore[arg-type]

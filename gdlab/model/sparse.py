@@ -11,18 +11,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from scipy import sparse
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import take_rows
-from gdlab.model.kernels import FOR_CPU, kernel_loop, never
-
-# Few, so that like data sets choose alike. XLA splits a longer sum, and writes out its terms.
-PIECE_LENGTHS = (1, 2, 4, 6, 8, 12, 16, 24, 32)
-# Adding a piece's sum to its line's costs about as much as this many entries.
-ENTRIES_PER_SCATTER = 6
+from gdlab.model.kernels import FOR_CPU, at, kernel_loop, never, put
 
 
 class Pieces(NamedTuple):
@@ -32,39 +25,6 @@ class Pieces(NamedTuple):
     value: Array  # (pieces, length)
     line: Array  # (pieces,)
     span: Array  # (lines, 2): where each line's entries start and stop, counted over all pieces
-
-
-def cut_into_pieces(matrix: sparse.csr_array, dtype: np.dtype, by_position: bool = False) -> Pieces:
-    """`by_position` puts the pieces in the order in which they gather, and voids `span`."""
-    lengths = np.diff(matrix.indptr)
-    length = _cheapest_piece_length(lengths)
-    counts = np.maximum(-(-lengths // length), 1)
-    starts = (np.cumsum(counts) - counts) * length
-    line = np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
-    filled = np.arange(length) < (starts + lengths)[line, None] - length * np.c_[: len(line)]
-    index, value = np.zeros(filled.shape, np.uint32), np.zeros(filled.shape, dtype)
-    index[filled], value[filled] = matrix.indices, matrix.data
-    span = np.c_[starts, starts + lengths].astype(np.uint32)
-    if len(line) > len(lengths):
-        order = np.argsort(index[:, 0], kind="stable") if by_position else np.arange(len(line))
-        padding = np.zeros(rounded_up(len(line)) - len(line), int)
-        index, value, line = (x[np.r_[order, padding]] for x in (index, value, line))
-        value[len(order) :] = 0
-    return Pieces(index[..., None], value, line, span)  # type: ignore[arg-type]
-
-
-def rounded_up(count: int) -> int:
-    """At most a sixteenth more, so that data of nearly one size shares compiled programs."""
-    unit = 1 << max(count.bit_length() - 5, 0)
-    return -(-count // unit) * unit
-
-
-def _cheapest_piece_length(lengths: np.ndarray) -> int:
-    distinct, lines = np.unique(np.maximum(lengths, 1), return_counts=True)
-    candidates = np.array(PIECE_LENGTHS)
-    pieces = -(-distinct // candidates[:, None]) @ lines
-    scattered = pieces > len(lengths)
-    return int(candidates[np.argmin(pieces * (candidates + ENTRIES_PER_SCATTER * scattered))])
 
 
 @runs_last
@@ -82,21 +42,13 @@ def _product(pieces: Pieces, operand: Array) -> Array:
         return parts
 
     def add_piece(i: Array, total: Array) -> Array:
-        line = _at(pieces.line, i)
-        return _put(total, line, _at(total, line) + _at(parts, i))
+        line = at(pieces.line, i)
+        return put(total, line, at(total, line) + at(parts, i))
 
     zeros = jnp.zeros((len(pieces.span), *trailing), operand.dtype)
     if trailing and FOR_CPU.value:
         return kernel_loop(0, count, add_piece, zeros)  # XLA's scatter is not vectorised
     return zeros.at[pieces.line].add(parts, mode="promise_in_bounds")
-
-
-def _at(array: Array, i: Array) -> Array:
-    return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
-
-
-def _put(array: Array, i: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
 
 
 class _Entries(NamedTuple):
@@ -110,9 +62,9 @@ class _Entries(NamedTuple):
         self, row: Array, visit: Callable[[Array, Array, Array], Array], first: Array
     ) -> Array:
         def body(entry: Array, total: Array) -> Array:
-            return visit(total, _at(self.position, entry), _at(self.value, entry))
+            return visit(total, at(self.position, entry), at(self.value, entry))
 
-        start, stop = _at(self.span, row)
+        start, stop = at(self.span, row)
         return lax.fori_loop(start, stop, body, first)
 
 
@@ -120,7 +72,7 @@ class _Entries(NamedTuple):
 def _row_products(entries: _Entries, weights: Array) -> Array:
     def score(row: Array, scores: Array) -> Array:
         zero = jnp.zeros(weights.shape[1:], weights.dtype)
-        return _put(scores, row, entries.fold(row, lambda z, j, x: z + x * _at(weights, j), zero))
+        return put(scores, row, entries.fold(row, lambda z, j, x: z + x * at(weights, j), zero))
 
     rows = len(entries.span)
     return kernel_loop(0, rows, score, jnp.zeros((rows, *weights.shape[1:]), weights.dtype))
@@ -129,8 +81,8 @@ def _row_products(entries: _Entries, weights: Array) -> Array:
 @runs_last
 def _add_rows(entries: _Entries, total: Array, factors: Array) -> Array:
     def add_row(row: Array, total: Array) -> Array:
-        factor = _at(factors, row)
-        return entries.fold(row, lambda w, j, x: _put(w, j, _at(w, j) + x * factor), total)
+        factor = at(factors, row)
+        return entries.fold(row, lambda w, j, x: put(w, j, at(w, j) + x * factor), total)
 
     return kernel_loop(0, len(entries.span), add_row, total)
 

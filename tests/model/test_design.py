@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gdlab.model.design import Design, Units
-from gdlab.model.sparse import cut_into_pieces
+from gdlab.model.pieces import cut_into_pieces
 from tests.plain import close, sample, with_ones
 
 
@@ -32,7 +32,7 @@ def test_weights_in_the_files_units_give_the_same_scores():
 @given(st.lists(st.integers(0, 90), min_size=1, max_size=30))
 def test_pieces_hold_rows_of_any_length_with_little_padding(lengths):
     dense = np.array([np.r_[1 : k + 1, np.zeros(90 - k)] for k in lengths])
-    pieces = cut_into_pieces(sparse.csr_array(dense), np.dtype(float))
+    pieces = cut_into_pieces([sparse.csr_array(dense)], "float64")
     back = np.zeros_like(dense)
     np.add.at(back, (pieces.line[:, None], pieces.position[..., 0]), pieces.value)
     assert (back == dense).all()
