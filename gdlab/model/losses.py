@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from gdlab.errors import InputError
+from gdlab.model.series import exp_to_zero, log1p_to_one
 
 
 def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
@@ -25,7 +26,7 @@ def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
     margins = _margins(scores, labels)
     # Unlike abs and max, a `where` gives 0 to one smooth branch, so derivatives there are right.
     right = margins >= 0
-    return _log1p(jnp.exp(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
+    return log1p_to_one(exp_to_zero(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
 
 
 def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
@@ -34,7 +35,7 @@ def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
     is_top = classes == jnp.argmax(scores, axis=-1, keepdims=True)
     below_top = scores - jnp.sum(jnp.where(is_top, scores, 0), axis=-1, keepdims=True)
     # Leaving the top class's 1 to log1p keeps the precision of a nearly certain row.
-    others = jnp.sum(jnp.where(is_top, 0, jnp.exp(below_top)), axis=-1)
+    others = jnp.sum(jnp.where(is_top, 0, exp_to_zero(below_top)), axis=-1)
     # The top class's own 0 is left out too: its slope of 1 - 1 would swallow the others'.
     behind = (classes == labels[..., None]) & ~is_top
     return jnp.log1p(others) - jnp.sum(jnp.where(behind, below_top, 0), axis=-1)
@@ -60,22 +61,6 @@ def hinge(scores: Array, labels: Array) -> Array:
 def exponential(scores: Array, labels: Array) -> Array:
     """exp(-m) of the margin m."""
     return jnp.exp(-_margins(scores, labels))
-
-
-@jax.custom_jvp
-def _log1p(x: Array) -> Array:
-    """log(1 + x) for x from 0 to 1, as the series of 2 atanh(x / (2 + x)).
-
-    XLA's own is not vectorised on a CPU, and took half the time of scoring a run.
-    """
-    ratio = x / (2 + x)
-    square, total = ratio * ratio, jnp.zeros_like(x)
-    for k in reversed(range(17 if x.dtype == jnp.float64 else 8)):
-        total = total * square + 2 / (2 * k + 1)
-    return ratio * total
-
-
-_log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
 
 
 def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
