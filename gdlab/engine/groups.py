@@ -1,7 +1,7 @@
 """A group: the runs that one compiled program can train, and what is known of it beforehand."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -46,9 +46,6 @@ class Form:
     @property
     def data_bytes(self) -> int:
         return sum(layout.bytes for layout in (self.layout, self.test_layout) if layout)
-
-    def in_shards(self, shards: int) -> "Form":
-        return replace(self, layout=self.layout and self.layout.in_shards(shards))
 
     def problem(self, rows: Any = None, n: Any = None, **penalties: Any) -> Problem:
         static = {"loss": self.loss, "function": self.function, "intercept": self.intercept}
@@ -117,7 +114,7 @@ def rows_at_once(group: Group) -> int:
     layout = group.form.layout
     if layout is None:
         return 1
-    whole = layout.block_rows + (layout.bytes // 200 if layout.sparse else 0)
+    whole = layout.padded_rows + layout.bytes // 200 if layout.sparse else layout.block_rows
     if group.batch_size is None or group.tolerances:
         return max(whole, group.batch_size or 0)
     return group.batch_size

@@ -74,7 +74,8 @@ class Measurer:
         if training.stacked:
             self.placement = training
         else:
-            self.placement = Placement(devices, _divides(form.layout, devices))
+            splits_rows = training.splits_rows if form.sparse else _divides(form.layout, devices)
+            self.placement = Placement(devices, splits_rows)
             streams = 1 if self.placement.splits_rows else len(devices)
         self.streams = streams
         self.width = _width(form, -(-points // streams), streams, devices)

@@ -43,6 +43,8 @@ def choose_grid(
         and probe(group).method.splits_rows
         and not stacked
         and layout.divides(len(devices))
+        # Sparse data is cheap to read twice, and its gradients may be too wide to add up cheaply.
+        and not (layout.sparse and sum(counts) >= len(devices))
     )
     ways = 1 if splits_rows else len(devices)
     most = _most_runs_on_a_device(group, devices)

@@ -72,9 +72,9 @@ class _Problem:
         first, subject = self.first, self.subject(self.case)
         tile, data = first.tile({}), self.data.of(first)
         points = subject.points(engine.trained_points(tile, data))
-        form, alone = first.group.form.in_shards(1), data
-        if self.case and (tile.placement.stacked or form != first.group.form):
-            alone = self.case.resident(form)
+        alone = (
+            self.case.resident(first.group.form) if self.case and tile.placement.stacked else data
+        )
         l2 = max(run.resolved.l2 for job in self.jobs for run in job.runs)
         l2 = float(np.array(l2, first.group.form.dtype))
 

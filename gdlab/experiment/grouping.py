@@ -1,6 +1,5 @@
 """Sorts runs into groups that compile once, and those into tiles for the engine."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -154,22 +153,7 @@ def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dic
             if numbers not in made:
                 made[numbers] = _checked(_fixing(group, resolved, slots), resolved)
             groups[resolved] = made[numbers]
-    return _sharing_sparse_rows(groups, len(devices))
-
-
-def _sharing_sparse_rows(groups: dict[Resolved, Group], devices: int) -> dict[Resolved, Group]:
-    """Where no group on some sparse data has runs for all devices, they share its rows instead."""
-    counts = Counter((each.case, group) for each, group in groups.items() if group.form.sparse)
-    whole = {
-        case
-        for (case, group), count in counts.items()
-        if count >= devices or group.batch_size or not probe(group).method.splits_rows
-    }
-    return groups | {
-        each: replace(group, form=group.form.in_shards(devices))
-        for each, group in groups.items()
-        if group.form.sparse and each.case not in whole
-    }
+    return groups
 
 
 def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:

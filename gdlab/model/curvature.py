@@ -22,7 +22,7 @@ def hessian(problem: Problem, weights: Array) -> Array:
     if problem.function is not None:
         matrix = jax.hessian(problem.function)(weights).astype(weights.dtype)
     else:
-        matrix = problem.total(lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
+        matrix = _total(problem, lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
     return matrix + jnp.diag(_ridge(problem, weights).ravel())
 
 
@@ -50,7 +50,7 @@ def hessian_diagonal(problem: Problem, weights: Array) -> Array:
         factors = factors if weights.ndim == 1 else jnp.diagonal(factors, axis1=1, axis2=2)
         if isinstance(features, Dense):
             return Dense(features.matrix**2).transposed_times(factors)
-        columns, stored = features.columns, replace(features, shift=None)
+        columns, stored = features.columns, replace(features, shifts=None)
         squared = replace(stored, columns=columns._replace(value=columns.value**2))
         diagonal = squared.transposed_times(factors)
         if features.shift is None:
@@ -58,7 +58,7 @@ def hessian_diagonal(problem: Problem, weights: Array) -> Array:
         shift = features.shift.reshape(-1, *[1] * (weights.ndim - 1))
         return diagonal + shift * (shift * factors.sum(0) - 2 * stored.transposed_times(factors))
 
-    return problem.total(term) + _ridge(problem, weights)
+    return _total(problem, term) + _ridge(problem, weights)
 
 
 def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Array]:
@@ -70,10 +70,17 @@ def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Arra
 
     def product(vector: Array) -> Array:
         total = rows.features.transposed_times(rows.weigh(bend(rows.features.times(vector))))
-        total = total if problem.axis is None else lax.psum(total, problem.axis)
-        return total + _ridge(problem, weights) * vector
+        return problem.over_devices(total) + _ridge(problem, weights) * vector
 
     return product
+
+
+def _total(problem: Problem, term: Callable[[Rows], Array]) -> Array:
+    """Sparse rows go all at once, since a block's entries may be far fewer than the sum's."""
+    assert problem.rows is not None
+    if isinstance(problem.rows.features, Sparse):
+        return problem.over_devices(term(problem.rows))
+    return problem.total(term)
 
 
 def _ridge(problem: Problem, weights: Array) -> Array:
@@ -110,14 +117,14 @@ def _gram(rows: Rows, factors: Array) -> Array:
 
 
 def _sparse_gram(features: Sparse, factors: Array) -> Array:
-    width = len(features.columns.span)
+    width = features.width
     half = _half_gram((features.rows, features.columns), factors)
     half = half.reshape(width, width, *factors.shape[1:])
     on_diagonal = jnp.eye(width, dtype=bool).reshape(width, width, *[1] * (factors.ndim - 1))
     gram = jnp.where(on_diagonal, half, half + half.swapaxes(0, 1))
     if features.shift is None:
         return gram
-    sums = jax.vmap(replace(features, shift=None).transposed_times, 1, 1)
+    sums = jax.vmap(replace(features, shifts=None).transposed_times, 1, 1)
     stored = sums(factors.reshape(len(factors), -1)).reshape(width, *factors.shape[1:])
     middle = stored - jnp.tensordot(features.shift, factors.sum(0), 0) / 2
     cross = jnp.tensordot(features.shift, middle, 0)
@@ -127,11 +134,12 @@ def _sparse_gram(features: Sparse, factors: Array) -> Array:
 @runs_last
 def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
     """Visits each pair of a row's non-zeros once."""
-    rows, width = matrix[0], len(matrix[1].span)
+    rows, width = matrix[0], matrix[1].lines
     position, value = rows.position.ravel(), rows.value.ravel()
+    span = rows.span - rows.span[0, 0]  # a device may hold only some of the blocks
 
     def add_row(row: Array, gram: Array) -> Array:
-        (start, stop), factor = at(rows.span, row), at(factors, row)
+        (start, stop), factor = at(span, row), at(factors, row)
 
         def add_line(one: Array, gram: Array) -> Array:
             line, scaled = at(position, one) * width, at(value, one) * factor

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gdlab.model.kernels import at
+
 
 def take_rows(array: Array, rows: Array) -> Array:
     if rows.shape == (1,):
@@ -19,6 +21,13 @@ class Dense:
     matrix: Array
     # A sum over rows goes block by block, so both products find the block in the cache.
     block_rows: int | None = field(default=None, metadata={"static": True})
+
+    @property
+    def blocks(self) -> int:
+        return len(self.matrix) // (self.block_rows or len(self.matrix))
+
+    def block(self, i: Array) -> "Dense":
+        return Dense(at(self.matrix.reshape(self.blocks, -1, self.matrix.shape[1]), i))
 
     def times(self, weights: Array) -> Array:
         """X w"""

@@ -1,6 +1,6 @@
 """Chooses dense or sparse storage for a design, and lays its rows out for the device."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -22,8 +22,13 @@ GPU_BLOCK_ROWS = 1 << 17
 GPU_DENSE_BYTES = 8 << 30
 # Smaller data is read sooner than devices can add up their parts.
 SMALLEST_SPLIT_BYTES = 4 << 20
-# Each shard of sparse rows stores every column, so it should have many entries for each.
-FEWEST_SHARD_BYTES_PER_COLUMN = 192
+SPARSE_BLOCK_ROWS = 1024
+# Each block of sparse rows stores every column, so should have many entries for each...
+ENTRIES_PER_COLUMN = 32
+# ... or fewer, if that is the only way for devices to share the rows.
+FEWEST_ENTRIES_PER_COLUMN = 8
+# Every block takes the room of the fullest.
+MOST_UNEVEN = 1.3
 
 
 @dataclass(frozen=True)
@@ -43,14 +48,6 @@ class Layout:
         """Whether these devices can share the rows out, and would gain by it."""
         return self.shards == devices > 1 and (self.bytes >= SMALLEST_SPLIT_BYTES or self.in_parts)
 
-    def in_shards(self, shards: int) -> "Layout":
-        """Sparse rows cut up for these devices, if that pays. They then serve for nothing else."""
-        least = max(SMALLEST_SPLIT_BYTES, shards * self.width * FEWEST_SHARD_BYTES_PER_COLUMN)
-        if not self.sparse or (shards > 1 and self.bytes < least):
-            return self
-        rows = -(-self.padded_rows // shards)
-        return replace(self, padded_rows=rows * shards, block_rows=rows, shards=shards)
-
 
 def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
     itemsize = np.dtype(dtype).itemsize
@@ -59,8 +56,9 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
         density = _density(design)
         if density < DENSEST_SPARSE:
             stored = int(2 * density * rows * width * (4 + itemsize))
-            rows = rounded_up(rows)
-            return Layout(True, dtype, width, rows, rows, 1, stored)
+            blocks = _sparse_blocks(design, platform, devices)
+            size, shards = rounded_up(-(-rows // blocks)), 1 if blocks % devices else devices
+            return Layout(True, dtype, width, blocks * size, size, shards, stored)
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
     largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
     shards = devices if rows > cached_rows * devices else 1
@@ -69,6 +67,23 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     block_rows = -(-(rows if blocks > 1 else rounded_up(rows)) // (blocks * 8)) * 8
     padded = blocks * block_rows
     return Layout(False, dtype, width, padded, block_rows, shards, padded * width * itemsize)
+
+
+def _sparse_blocks(design: Design, platform: str, devices: int) -> int:
+    """A power of two for each device, so that folds choose alike; or else one."""
+    X = design.X
+    lengths = np.count_nonzero(X, axis=1) if isinstance(X, np.ndarray) else np.diff(X.indptr)
+    lengths = lengths + design.intercept
+    per_column = lengths.sum() / design.width
+    if per_column < FEWEST_ENTRIES_PER_COLUMN * devices:
+        return 1
+    most = min(design.n / SPARSE_BLOCK_ROWS, per_column / ENTRIES_PER_COLUMN) / devices
+    for doublings in reversed(range(max(int(most * (platform == "cpu")).bit_length(), 1))):
+        blocks = devices << doublings
+        starts = np.arange(0, design.n, rounded_up(-(-(design.n + 1) // blocks)))
+        if np.add.reduceat(lengths, starts).max() * blocks <= MOST_UNEVEN * lengths.sum():
+            return blocks
+    return 1
 
 
 def _density(design: Design) -> float:
@@ -93,8 +108,8 @@ def row_shapes(layout: Layout) -> Rows:
         return jax.ShapeDtypeStruct(shape, dtype)
 
     def pieces(lines: int) -> Pieces:
-        index, span = shaped(lines, 1, 1, dtype="uint32"), shaped(lines, 2, dtype="uint32")
-        return Pieces(index, shaped(lines, 1), shaped(lines, dtype="int32"), span)
+        index, span = shaped(1, lines, 1, 1, dtype="uint32"), shaped(lines, 2, dtype="uint32")
+        return Pieces(index, shaped(1, lines, 1), shaped(1, lines, dtype="int32"), span)
 
     rows = layout.padded_rows
     if layout.sparse:
@@ -103,23 +118,26 @@ def row_shapes(layout: Layout) -> Rows:
 
 
 def _sparse(design: Design, layout: Layout) -> Sparse:
-    """Each shard is a matrix of its own, whose rows count from 0."""
-    (matrix, shift), size = design.sparse_form, layout.padded_rows // layout.shards
+    (matrix, shift), size, width = design.sparse_form, layout.block_rows, design.width
     indptr = np.pad(matrix.indptr, (0, layout.padded_rows - design.n), "edge")
+    blocks = layout.padded_rows // size
 
-    def shard(first: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-        starts = indptr[first : first + size + 1]
-        own = slice(starts[0], starts[-1])
-        entries = matrix.data[own], matrix.indices[own], starts - starts[0]
-        rows = sparse.csr_array(entries, (size, design.width))
-        return rows, rows.T.tocsr()
+    def rows() -> sparse.csr_array:
+        return sparse.csr_array((matrix.data, matrix.indices, indptr), (len(indptr) - 1, width))
 
-    rows, columns = zip(*side_by_side(shard, range(0, layout.padded_rows, size)), strict=True)
-    return Sparse(
-        cut_into_pieces(rows, layout.dtype),
-        cut_into_pieces(columns, layout.dtype, by_position=design.n > design.width),
-        None if shift is None else np.tile(shift.astype(layout.dtype), layout.shards),  # type: ignore[arg-type]
-    )
+    def columns() -> sparse.csr_array:
+        """Each block has columns of its own, in which its rows count from 0."""
+        firsts = np.arange(blocks, dtype=indptr.dtype) * width
+        indices = matrix.indices + np.repeat(firsts, np.diff(indptr[::size]))
+        shape = len(indptr) - 1, blocks * width
+        lines = sparse.csr_array((matrix.data, indices, indptr), shape).T.tocsr()
+        firsts = np.arange(blocks, dtype=indptr.dtype) * size
+        lines.indices -= np.repeat(firsts, np.diff(lines.indptr[::width]))
+        return lines
+
+    both = side_by_side(lambda make: cut_into_pieces(make(), blocks, layout.dtype), (rows, columns))
+    shifts = None if shift is None else np.tile(shift.astype(layout.dtype), (layout.shards, 1))
+    return Sparse(*both, shifts)  # type: ignore[arg-type,call-arg]
 
 
 def _dense(design: Design, layout: Layout) -> Dense:

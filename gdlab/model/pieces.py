@@ -1,52 +1,38 @@
 """Cuts a sparse matrix's lines into the pieces that `Sparse` multiplies, on the host."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse
 
-from gdlab.model.memory import aligned_zeros, side_by_side
+from gdlab.model.memory import aligned_zeros
 from gdlab.model.sparse import Pieces
 
-# Few, so that like data sets choose alike. XLA splits a longer sum, and writes out its terms.
-PIECE_LENGTHS = (1, 2, 4, 6, 8, 12, 16, 24, 32)
+# Few, so that like data sets choose alike. XLA unrolls no longer sum, and then takes four times as
+# long over a batch of runs.
+PIECE_LENGTHS = (1, 2, 4, 6, 8, 12, 16)
 # Adding a piece's sum to its line's costs about as much as this many entries.
 ENTRIES_PER_SCATTER = 6
 
 
-def cut_into_pieces(
-    shards: Sequence[sparse.csr_array], dtype: str, by_position: bool = False
-) -> Pieces:
-    """The pieces of matrices of one shape, end to end, with as many for each.
-
-    `by_position` puts each one's pieces in the order in which they gather, and voids `span`.
-    """
-    lengths = np.stack([np.diff(shard.indptr) for shard in shards])
-    length = _cheapest_length(lengths.ravel())
-    counts = np.maximum(-(-lengths // length), 1)
-    lines, size = lengths.shape[1], int(counts.sum(axis=1).max())
+def cut_into_pieces(matrix: sparse.csr_array, blocks: int, dtype: str) -> Pieces:
+    """The matrix's rows are the lines of all the blocks in turn. All blocks get as many pieces."""
+    lengths = np.diff(matrix.indptr)
+    length, lines = _cheapest_length(lengths), len(lengths) // blocks
+    counts = np.maximum(-(-lengths // length), 1).reshape(blocks, lines)
+    size = int(counts.sum(axis=1).max())
     size = size if size == lines else rounded_up(size)
-    position = aligned_zeros((len(shards), size, length, 1), "uint32")
-    value = aligned_zeros((len(shards), size, length), dtype)
-    line = aligned_zeros((len(shards), size), "int32")
-    span = aligned_zeros((len(shards), lines, 2), "uint32")
-
-    def fill(i: int) -> None:
-        shard, firsts = shards[i], np.cumsum(counts[i]) - counts[i]
-        span[i] = np.c_[firsts * length, firsts * length + lengths[i]]
-        own = np.repeat(np.arange(lines), counts[i])
-        left = (span[i, own, 1] - length * np.arange(len(own))).clip(max=length)
-        filled = np.tri(length + 1, length, -1, bool).take(left, axis=0)
-        arrays = position[i, : len(own), :, 0], value[i, : len(own)], line[i, : len(own)]
-        arrays[0][filled] = shard.indices.astype(np.int32, copy=False).view(np.uint32)
-        arrays[1][filled], arrays[2][:] = shard.data, own
-        if by_position and size > lines:
-            order = np.argsort(arrays[0][:, 0], kind="stable")
-            for each in arrays:
-                each[:] = each.take(order, axis=0)
-
-    side_by_side(fill, range(len(shards)))
-    return Pieces(*(each.reshape(-1, *each.shape[2:]) for each in (position, value, line, span)))  # type: ignore[arg-type]
+    counts[:, -1] += size - counts.sum(axis=1)
+    starts = (np.cumsum(counts) - counts.ravel()) * length
+    line = np.repeat(np.arange(len(lengths), dtype=np.int32), counts.ravel())
+    left = (starts + lengths)[line] - length * np.arange(len(line))
+    filled = np.tri(length + 1, length, -1, bool).take(left, axis=0, mode="clip")
+    position, value = aligned_zeros(filled.shape, "uint32"), aligned_zeros(filled.shape, dtype)
+    position.view(np.int32)[filled], value[filled] = matrix.indices, matrix.data
+    return Pieces(
+        position.reshape(blocks, size, length, 1),  # type: ignore[arg-type]
+        value.reshape(blocks, size, length),  # type: ignore[arg-type]
+        (line % lines).reshape(blocks, size),  # type: ignore[arg-type]
+        np.c_[starts, starts + lengths].astype(np.uint32),
+    )
 
 
 def rounded_up(count: int) -> int:
@@ -56,8 +42,8 @@ def rounded_up(count: int) -> int:
 
 
 def _cheapest_length(lengths: np.ndarray) -> int:
-    distinct, lines = np.unique(np.maximum(lengths, 1), return_counts=True)
+    distinct = np.flatnonzero(lines := np.bincount(np.maximum(lengths, 1)))
     candidates = np.array(PIECE_LENGTHS)
-    pieces = -(-distinct // candidates[:, None]) @ lines
+    pieces = -(-distinct // candidates[:, None]) @ lines[distinct]
     scattered = pieces > len(lengths)
     return int(candidates[np.argmin(pieces * (candidates + ENTRIES_PER_SCATTER * scattered))])

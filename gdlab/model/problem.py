@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import Dense, take_rows
+from gdlab.model.kernels import at
 from gdlab.model.losses import Loss
 from gdlab.model.sparse import Sparse
 
@@ -50,15 +51,20 @@ class Rows:
 
     def total(self, term: Callable[["Rows"], Any]) -> Any:
         """The sum of `term` over blocks of the rows."""
-        size = self.features.block_rows if isinstance(self.features, Dense) else None
-        if size is None or size == len(self.labels):
+        if (count := self.features.blocks) == 1:
             return term(self)
-        blocks = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), self)
-        # Traced once, for both the shapes and the loop.
-        term = jax.jit(term)
-        shapes = term.eval_shape(jax.tree.map(lambda x: x[0], blocks))
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        return lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, term(b)), None), zeros, blocks)[0]
+
+        @jax.jit  # traced once, for both the shapes and the loop
+        def of_block(rows: Rows, i: Array) -> Any:
+            labels, shares = (at(each.reshape(count, -1), i) for each in (rows.labels, rows.shares))
+            return term(Rows(rows.features.block(i), labels, shares))
+
+        def add(sums: Any, i: Array) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, of_block(self, i)), None
+
+        numbers = np.arange(count, dtype=np.int32)
+        shapes = of_block.eval_shape(self, numbers[0])
+        return lax.scan(add, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), numbers)[0]
 
 
 @jax.tree_util.register_dataclass
@@ -113,7 +119,10 @@ class Problem:
     def total(self, term: Callable[[Rows], Any]) -> Any:
         """The sum of `term` over all blocks of rows, on all devices."""
         assert self.rows is not None
-        sums = self.rows.total(term)
+        return self.over_devices(self.rows.total(term))
+
+    def over_devices(self, sums: Any) -> Any:
+        """The totals of these sums over one device's rows."""
         return sums if self.axis is None else jax.tree.map(lambda x: lax.psum(x, self.axis), sums)
 
     def batch(self, rows: Array, scale: Array | float) -> "Problem":

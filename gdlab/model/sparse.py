@@ -2,11 +2,11 @@
 
 Each row is cut into pieces of one fixed length, so that a product is a gather and a short sum
 however uneven the rows are. The columns are stored the same way, since XLA's scatter is ten times
-slower than its gather.
+slower than its gather. Tall data is stored in blocks of rows, whose scores stay in the cache.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
@@ -19,36 +19,45 @@ from gdlab.model.kernels import FOR_CPU, at, kernel_loop, never, put
 
 
 class Pieces(NamedTuple):
-    """The lines (rows or columns) of a matrix, each filling whole pieces, padded with zeros."""
+    """The lines (rows or columns) of each block, each filling whole pieces, padded with zeros."""
 
-    position: Array  # (pieces, length, 1), as a gather takes it
-    value: Array  # (pieces, length)
-    line: Array  # (pieces,)
-    span: Array  # (lines, 2): where each line's entries start and stop, counted over all pieces
+    position: Array  # (blocks, pieces, length, 1), as a gather takes it
+    value: Array  # (blocks, pieces, length)
+    line: Array  # (blocks, pieces)
+    span: Array  # (blocks × lines, 2): where each line's entries start and stop, over all pieces
+
+    @property
+    def lines(self) -> int:
+        """In one block."""
+        return len(self.span) // len(self.line)
 
 
 @runs_last
-def _product(pieces: Pieces, operand: Array) -> Array:
-    trailing, count = operand.shape[1:], len(pieces.line)
+def _product(matrix: tuple[Pieces, Array], operand: Array) -> Array:
+    """Of one block."""
+    (pieces, block), trailing = matrix, operand.shape[1:]
+    count = pieces.line.shape[1]
 
     def sums() -> Array:
         axes = lax.GatherDimensionNumbers(tuple(range(2, operand.ndim + 1)), (0,), (0,))
-        lines = lax.gather(operand, pieces.position, axes, (1, *trailing), mode="promise_in_bounds")
-        return (lax.broadcast_in_dim(pieces.value, lines.shape, (0, 1)) * lines).sum(axis=1)
+        position, value = at(pieces.position, block), at(pieces.value, block)
+        lines = lax.gather(operand, position, axes, (1, *trailing), mode="promise_in_bounds")
+        return (lax.broadcast_in_dim(value, lines.shape, (0, 1)) * lines).sum(axis=1)
 
     # Without the branch, XLA would compute the operand anew for every entry that it gathers.
     parts = lax.cond(never(pieces.line), lambda: jnp.zeros((count, *trailing), operand.dtype), sums)
-    if count == len(pieces.span):
+    if count == pieces.lines:
         return parts
+    lines = at(pieces.line, block)
 
     def add_piece(i: Array, total: Array) -> Array:
-        line = at(pieces.line, i)
+        line = at(lines, i)
         return put(total, line, at(total, line) + at(parts, i))
 
-    zeros = jnp.zeros((len(pieces.span), *trailing), operand.dtype)
+    zeros = jnp.zeros((pieces.lines, *trailing), operand.dtype)
     if trailing and FOR_CPU.value:
         return kernel_loop(0, count, add_piece, zeros)  # XLA's scatter is not vectorised
-    return zeros.at[pieces.line].add(parts, mode="promise_in_bounds")
+    return zeros.at[lines].add(parts, mode="promise_in_bounds")
 
 
 class _Entries(NamedTuple):
@@ -94,7 +103,23 @@ class Sparse:
 
     rows: Pieces
     columns: Pieces
-    shift: Array | None
+    shifts: Array | None  # a copy of `shift` for each device that may hold some of the blocks
+    chosen: Array | None = None  # the one block that this stands for, or None for them all
+
+    @property
+    def shift(self) -> Array | None:
+        return None if self.shifts is None else self.shifts[0]
+
+    @property
+    def width(self) -> int:
+        return self.columns.lines
+
+    @property
+    def blocks(self) -> int:
+        return len(self.rows.line) if self.chosen is None else 1
+
+    def block(self, i: Array) -> "Sparse":
+        return replace(self, chosen=i)
 
     def times(self, weights: Array) -> Array:
         """X w"""
@@ -108,19 +133,36 @@ class Sparse:
 
     def take(self, rows: Array) -> "SparseBatch":
         chosen = self.rows._replace(span=take_rows(self.rows.span, rows))
-        return SparseBatch(chosen, self.columns, self.shift)
+        return SparseBatch(chosen, self.columns, self.shifts)
 
     def _stored_times(self, weights: Array) -> Array:
-        return _product(self.rows, weights)
+        if self.blocks == 1:
+            return _product((self.rows, self._only), weights)
+        scores = lax.map(lambda i: _product((self.rows, i), weights), jnp.arange(self.blocks))
+        return scores.reshape(-1, *weights.shape[1:])
 
     def _stored_transposed_times(self, slopes: Array) -> Array:
-        return _product(self.columns, slopes)
+        if self.blocks == 1:
+            return _product((self.columns, self._only), slopes)
+        slopes = slopes.reshape(self.blocks, -1, *slopes.shape[1:])
+        zeros = jnp.zeros((self.width, *slopes.shape[2:]), slopes.dtype)
+        return lax.fori_loop(
+            0, self.blocks, lambda i, s: s + _product((self.columns, i), at(slopes, i)), zeros
+        )
+
+    @property
+    def _only(self) -> Array:
+        return jnp.zeros((), int) if self.chosen is None else self.chosen
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class SparseBatch(Sparse):
     """Some of the rows. A product visits their non-zeros one by one, and no others."""
+
+    @property
+    def blocks(self) -> int:
+        return 1
 
     def add_to(self, total: Array, factors: Array) -> Array:
         """total + Xᵀ factors for the stored rows, in place."""
@@ -130,7 +172,7 @@ class SparseBatch(Sparse):
         return _row_products(self._entries(), weights)
 
     def _stored_transposed_times(self, slopes: Array) -> Array:
-        zeros = jnp.zeros((len(self.columns.span), *slopes.shape[1:]), slopes.dtype)
+        zeros = jnp.zeros((self.width, *slopes.shape[1:]), slopes.dtype)
         return self.add_to(zeros, slopes)
 
     def _entries(self) -> _Entries:

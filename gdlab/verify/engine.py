@@ -81,8 +81,7 @@ def trained_points(tile: Tile, data: Resident) -> list[Point]:
 
 def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
     """The tile that this many copies of a tile's first run would get with another batch size."""
-    form = tile.group.form.in_shards(1)
-    group = replace(tile.group, form=form, build=_standing_still, numbers=1, batch_size=batch_size)
+    group = replace(tile.group, build=_standing_still, numbers=1, batch_size=batch_size)
     grid = tiles.choose_grid(group, [runs], False, tile.devices)
     settings, weights = jax.tree.map(
         lambda x: np.broadcast_to(x[0, 0], (grid.streams, grid.runs, *x.shape[2:])),

@@ -32,8 +32,8 @@ def test_weights_in_the_files_units_give_the_same_scores():
 @given(st.lists(st.integers(0, 90), min_size=1, max_size=30))
 def test_pieces_hold_rows_of_any_length_with_little_padding(lengths):
     dense = np.array([np.r_[1 : k + 1, np.zeros(90 - k)] for k in lengths])
-    pieces = cut_into_pieces([sparse.csr_array(dense)], "float64")
+    pieces = cut_into_pieces(sparse.csr_array(dense), 1, "float64")
     back = np.zeros_like(dense)
-    np.add.at(back, (pieces.line[:, None], pieces.position[..., 0]), pieces.value)
+    np.add.at(back, (pieces.line[..., None], pieces.position[..., 0]), pieces.value)
     assert (back == dense).all()
     assert pieces.value.size <= 8 * (sum(lengths) + len(lengths))
