@@ -1,5 +1,6 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import atexit
 import gc
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ app = typer.Typer(
 def main(arguments: list[str] | None = None) -> None:
     # Importing and tracing make many objects and little garbage, so look for it less often.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # and not at all on the way out
     try:
         app(arguments, prog_name="gdlab")
     except InputError as error:

@@ -201,15 +201,19 @@ def _look(
     if "move" in run.tolerance:
         met |= norm(weights - watch.last.weights) < run.tolerance["move"]
     if run.tolerance.keys() - {"move"}:
-        if full_batch:
-            value, gradient = problem.value_and_gradient(weights)
-            known = (value, gradient) if weights is live.weights else None
+        if method.evaluated:
+            objective, gradient = method.evaluated(live.state)
         else:
-            value, gradient = lax.cond(
-                at_epoch, problem.value_and_gradient, lambda w: (w.sum(), w), weights
-            )
+            if full_batch:
+                value, gradient = problem.value_and_gradient(weights)
+                known = (value, gradient) if weights is live.weights else None
+            else:
+                value, gradient = lax.cond(
+                    at_epoch, problem.value_and_gradient, lambda w: (w.sum(), w), weights
+                )
+            objective = value + problem.l1_penalty(weights)
         if "objective" in run.tolerance:
-            met |= value + problem.l1_penalty(weights) < run.tolerance["objective"]
+            met |= objective < run.tolerance["objective"]
         if "grad_norm" in run.tolerance:
             met |= problem.gradient_norm(weights, gradient) < run.tolerance["grad_norm"]
     # Where one call ends and the next begins depends on the wall clock, so nothing stops there.

@@ -11,21 +11,24 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
 from gdlab.engine.mapping import Mapping
 from gdlab.engine.resident import Resident
 from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS
+from gdlab.measures import MEASURES as RECORDED
 from gdlab.model.layout import Layout
 from gdlab.model.problem import Problem, Rows
 
-MEASURES = ("objective", "loss", "grad_norm", "accuracy", "test_loss", "test_accuracy")
+MEASURES = tuple(name for name in RECORDED if name != "gap")
 # A call with this many multiplications costs no more than its overhead, so it is never made
 # smaller. That lets studies of any size on small data share one program.
 FREE_WORK = 1 << 21
-# Sparse rows are not cut into blocks. With more points, each call would get fresh memory from the
+# Where a round takes under a few milliseconds and there are many, one call makes several.
+BRIEF_WORK, ROUNDS = 1 << 26, 16
+# Wide sparse data is one long block. With more points, each call would get fresh memory from the
 # system for their scores, which takes longer than computing them.
 FEWEST_SPARSE_POINTS = 16
 
@@ -53,19 +56,27 @@ def _measures(problem: Problem, weights: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _program(placement: Placement, test: bool) -> Callable[..., Any]:
-    def one(problem: Problem, _: None, weights: Array, l2: Array, l1: Array) -> Array:
-        measures = _measures(replace(problem, l2=l2, l1=l1), weights)
+    def one(problem: Problem, _: None, weights: Array, penalties: Array) -> Array:
+        measures = _measures(replace(problem, l2=penalties[0], l1=penalties[1]), weights)
         return measures[1::2] if test else measures
 
-    def every(problem: Problem, _: None, points: tuple[Array, Array, Array]) -> Array:
-        grid = Mapping(points[1].shape, placement.stacked)
-        return grid.restore(grid.each_run(one)(*grid.enter(problem, None, *points)))
+    def every(problem: Problem, used: Array, points: tuple[Array, Array]) -> Array:
+        streams, rounds, width, _ = points[1].shape
+        grid = Mapping((streams, width), placement.stacked)
+
+        def score(i: Any, found: Array) -> Array:
+            own = (lax.dynamic_index_in_dim(each, i, 1, keepdims=False) for each in points)
+            measures = grid.restore(grid.each_run(one)(*grid.enter(problem, None, *own)))
+            return lax.dynamic_update_index_in_dim(found, measures, i, 1)
+
+        blank = jnp.zeros((streams, rounds, width, 2 if test else 4), points[0].dtype)
+        return score(0, blank) if rounds == 1 else lax.fori_loop(0, used, score, blank)
 
     return placement.spread(every)
 
 
 class Measurer:
-    """Scores weights on one tile's data, in calls of a fixed shape."""
+    """Scores weights on one tile's data, in calls of a fixed shape: rounds of `width` a stream."""
 
     def __init__(
         self, form: Form, training: Placement, streams: int, devices: tuple[Any, ...], points: int
@@ -76,12 +87,16 @@ class Measurer:
         else:
             splits_rows = training.splits_rows if form.sparse else _divides(form.layout, devices)
             self.placement = Placement(devices, splits_rows)
-            streams = 1 if self.placement.splits_rows else len(devices)
+            streams = 1 if splits_rows else len(devices)
         self.streams = streams
         self.width = _width(form, -(-points // streams), streams, devices)
+        brief = self.width * _work(form) * streams < BRIEF_WORK
+        small = ROUNDS * self.capacity * form.size < 1 << 19
+        self.rounds = ROUNDS if brief and small and points > ROUNDS * self.capacity else 1
 
     @property
     def capacity(self) -> int:
+        """The weights in one round."""
         return self.streams * self.width
 
     def __call__(
@@ -99,18 +114,19 @@ class Measurer:
             place[order] = np.arange(len(order)) - np.searchsorted(stream[order], stream[order])
         else:
             place, stream = np.divmod(np.arange(len(weights)), self.streams)
-        call, place = np.divmod(place, self.width)
-        measures = np.full((len(weights), len(MEASURES)), np.nan)
+        call, round_, place = np.unravel_index(place, (len(place), self.rounds, self.width))
+        measures, penalties = np.full((len(weights), len(MEASURES)), np.nan), np.c_[l2, l1]
         for number in range(call.max() + 1):
             chosen = np.flatnonzero(call == number)
-            at = stream[chosen], place[chosen]
-            points = []
-            for values in (weights, l2, l1):
-                points.append(np.zeros((self.streams, self.width, *values.shape[1:]), values.dtype))
+            at, points = (stream[chosen], round_[chosen], place[chosen]), []
+            for values in (weights, penalties):
+                shape = self.streams, self.rounds, self.width, *values.shape[1:]
+                points.append(np.zeros(shape, values.dtype))
                 points[-1][at] = values[chosen]
-            measures[chosen, :4] = self._run(data, points, self.placement, test=False)[at]
+            arguments = at[1].max() + 1, tuple(points)
+            measures[chosen, :4] = self._run(data, self.placement, False, *arguments)[at]
             if data.test is not None:
-                measures[chosen, 4:] = self._run(data, points, self._test_placement(), True)[at]
+                measures[chosen, 4:] = self._run(data, self._test_placement(), True, *arguments)[at]
         return measures
 
     def _test_placement(self) -> Placement:
@@ -120,12 +136,17 @@ class Measurer:
         return self.placement
 
     @staticmethod
-    def _run(data: Resident, points: list[np.ndarray], on: Placement, test: bool) -> np.ndarray:
-        return fetch(_program(on, test)(data.on(on, test), None, on.put_streams(tuple(points))))
+    def _run(data: Resident, on: Placement, test: bool, rounds: int, points: Any) -> np.ndarray:
+        return fetch(_program(on, test)(data.on(on, test), rounds, on.put_streams(points)))
 
 
 def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:
     return layout is not None and layout.divides(len(devices))
+
+
+def _work(form: Form) -> int:
+    """About the multiplications that scoring one weight vector takes."""
+    return (form.layout.padded_rows if form.layout else 1) * (form.size + 32)
 
 
 def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> int:
@@ -139,6 +160,7 @@ def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> i
             (FEWEST_SPARSE_POINTS if form.sparse else FEWEST_RUNS) // form.outputs // on_a_device
         )
         most = min(most, max(CACHED_NUMBERS // (max(rows, form.size) * on_a_device), fewest))
-    work = (form.layout.padded_rows if form.layout else 1) * (form.size + 32) * streams
-    wanted = max(wanted, FREE_WORK // work)
+    if wanted == 2 and not form.sparse:
+        wanted = 1  # two products with a vector take less than one with so thin a matrix
+    wanted = max(wanted, FREE_WORK // (_work(form) * streams))
     return min(1 << (wanted - 1).bit_length(), 1 << max(int(most), 1).bit_length() - 1)

@@ -17,6 +17,7 @@ from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Sett
 from gdlab.engine.measure import Measurer
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
+from gdlab.model.memory import aligned_zeros, cores, side_by_side
 
 SECONDS_PER_CALL = 0.25
 MOST_GROWTH = 32
@@ -24,6 +25,9 @@ SNAPSHOT_BYTES = 32 << 20
 MOST_SNAPSHOTS = 4096
 MOST_ROW_NUMBERS = 1 << 22
 MOST_BATCHES = 1 << 17
+# A method that stops by itself seldom records more.
+SOLVER_RECORDS = 16
+ROWS_FOR_A_THREAD = 1 << 17
 NEVER = np.iinfo(np.int64).max
 
 
@@ -61,10 +65,12 @@ class Training:
         self.total = int(tile.records[-1])
         self.step, self.seconds = 0, 0.0
         self.pace = 1  # steps in a call
+        self._going = np.ones(len(tile.weights), bool)  # the streams that still need batches
         self.grid = streams, runs = tile.weights.shape[:2]
         flat = tile.weights.reshape(streams * runs, *tile.weights.shape[2:])
         self.curves = Curves.blank(flat, len(tile.records), tile.keeps_iterates)
-        points = streams * runs * len(tile.records)
+        expected = SOLVER_RECORDS if probe(group).method.solved else len(tile.records)
+        points = streams * runs * min(expected, len(tile.records))
         self.measurer = Measurer(group.form, placement, streams, tile.devices, points)
         self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
 
@@ -101,7 +107,8 @@ class Training:
         stopped_at, seen = self._call(stop)
         before, self.seconds = self.seconds, self.seconds + time.perf_counter() - began
         self._record(first, stop, stopped_at, seen, before)
-        self.step = stop if (stopped_at == RUNNING).any() else self.total + 1
+        self._going = (stopped_at == RUNNING).any(axis=1)
+        self.step = stop if self._going.any() else self.total + 1
         waiting = len(self.curves.waiting)
         self.measure(waiting if self.done else waiting - waiting % self.measurer.capacity)
         growth = SECONDS_PER_CALL / (time.perf_counter() - began)
@@ -163,9 +170,16 @@ class Training:
         samplers = self.tile.samplers
         if samplers is None:
             return None
-        rows = np.empty((len(samplers), self._most_steps() + 1, samplers[0].batch_size), np.int32)
-        for line, sampler in zip(rows, samplers, strict=True):
-            line[: stop + 1 - self.step] = sampler.batches(self.step, stop + 1)
+        rows = aligned_zeros((len(samplers), self._most_steps() + 1, samplers[0].batch_size), "int32")
+        count = stop + 1 - self.step
+
+        def draw(streams: np.ndarray) -> None:
+            for i in streams.tolist():
+                rows[i, :count] = samplers[i].batches(self.step, stop + 1)
+
+        going = np.flatnonzero(self._going)
+        threads = min(cores(), len(going) * count * rows.shape[2] // ROWS_FOR_A_THREAD, len(going))
+        side_by_side(draw, np.array_split(going, max(threads, 1)))
         scales = np.array([sampler.scale for sampler in samplers], self.tile.weights.dtype)
         return self.tile.placement.put_streams(Batches(rows, scales))
 

@@ -34,6 +34,7 @@ class Planner:
         self._loaded: dict[tuple[int, int], Source] = {}
         self._cases: dict[tuple[Source, int | None, bool, str], Case] = {}
         self._labels: dict[int, dict[str, Any]] = {}
+        self._problems: dict[tuple[int, int], tuple[str, str]] = {}
 
     def runs(self) -> list[Run]:
         """Every setting for every seed and fold, in the config's order."""
@@ -99,23 +100,32 @@ class Planner:
     def _labelled(self, resolved: Resolved) -> dict[str, Any]:
         setting = resolved.setting
         if id(setting) not in self._labels:
-            written, model = setting.written, setting.model
+            data_id, problem_id = self._problem(resolved)
+            written = setting.written
+            name, source = setting.method.name, setting.source_digest
+            self._labels[id(setting)] = {
+                "method": name,
+                "setting_id": digest(name, written, source, self.study.timed),
+                "problem_id": problem_id,
+                "data_id": data_id,
+                "source": source,
+                "settings": json.dumps(written),
+            }
+        return self._labels[id(setting)]
+
+    def _problem(self, resolved: Resolved) -> tuple[str, str]:
+        """The ids of its data and of its problem."""
+        setting, written, model = resolved.setting, resolved.setting.written, resolved.setting.model
+        if (key := (id(setting.data), id(model))) not in self._problems:
             # Seed 0's sample stands for a generator, so that its id changes when its output does.
             content = resolved.case and self._source(setting.data, 0).digest
             data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
             if resolved.case:
                 self.sources.setdefault(data_id, resolved.case.source)
             code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
-            name, source = setting.method.name, setting.source_digest
-            self._labels[id(setting)] = {
-                "method": name,
-                "setting_id": digest(name, written, source, self.study.timed),
-                "problem_id": digest(data_id, [written.get(key) for key in MODEL_KEYS], code),
-                "data_id": data_id,
-                "source": source,
-                "settings": json.dumps(written),
-            }
-        return self._labels[id(setting)]
+            problem_id = digest(data_id, [written.get(name) for name in MODEL_KEYS], code)
+            self._problems[key] = data_id, problem_id
+        return self._problems[key]
 
 
 def _result_rows(resolved: Resolved) -> int:

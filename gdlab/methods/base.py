@@ -93,6 +93,9 @@ class Method:
     splits_rows: bool = False
     # scratch(weights.size): how many numbers a step needs for one run, beyond its state.
     scratch: Callable[[int], int] | None = None
+    # evaluated(state): the objective and the smooth part's gradient at the weights that it reports,
+    # if it keeps them. A tolerance then costs no pass of its own.
+    evaluated: Callable[[Any], tuple[Array, Array]] | None = None
 
 
 def no_state(weights: Array, problem: Problem) -> None:

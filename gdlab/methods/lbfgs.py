@@ -64,8 +64,9 @@ def lbfgs(memory: int = 10) -> Method:
         return Step(point.weights, State(point, idle, kept), trials - (turn.t > 0))
 
     return Method(
-        init, step, solved=lambda state: state.idle >= PATIENCE, random=False, splits_rows=True
-    )
+        init, step, solved=lambda state: state.idle >= PATIENCE, random=False, splits_rows=True,
+        evaluated=lambda state: state.point[1:],
+    )  # fmt: skip
 
 
 def _inverse_times(memory: Memory, oldest: Array, vector: Array) -> Array:

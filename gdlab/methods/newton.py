@@ -60,7 +60,7 @@ def newton(subsample: bool = True) -> Method:
 
     return Method(
         init, step, solved=lambda state: state.idle >= 3, takes_l1=True, random=False,
-        splits_rows=True, scratch=_scratch,
+        splits_rows=True, scratch=_scratch, evaluated=lambda state: state.point[1:],
     )  # fmt: skip
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from gdlab.model.batching import runs_last
@@ -15,6 +16,8 @@ from gdlab.model.sparse import Pieces, Sparse
 
 # A block's rows are a multiple of this, so a sample is the same however the rows are split.
 STRIDE = 8
+# With this many, it pays to form the products of pairs of features, which all classes share.
+MANY_CLASSES = 5
 
 
 def hessian(problem: Problem, weights: Array) -> Array:
@@ -22,7 +25,7 @@ def hessian(problem: Problem, weights: Array) -> Array:
     if problem.function is not None:
         matrix = jax.hessian(problem.function)(weights).astype(weights.dtype)
     else:
-        matrix = _total(problem, lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
+        matrix = _gram_of_all_rows(problem, weights)
     return matrix + jnp.diag(_ridge(problem, weights).ravel())
 
 
@@ -97,23 +100,46 @@ def _curvatures(problem: Problem, rows: Rows, weights: Array) -> Array:
         return jax.jvp(lambda z: loss.slopes(z, rows.labels), (scores,), (tangent,))[1]
 
     if weights.ndim == 1:
-        return rows.weigh(along(jnp.ones((), scores.dtype)))
+        # Or XLA computes them anew for every feature.
+        return lax.optimization_barrier(rows.weigh(along(jnp.ones((), scores.dtype))))
     return rows.weigh(jax.vmap(along, out_axes=2)(jnp.eye(weights.shape[1], dtype=scores.dtype)))
 
 
+def _gram_of_all_rows(problem: Problem, weights: Array) -> Array:
+    """Σ curvatureᵢ xᵢ xᵢᵀ, with the classes of each feature side by side."""
+    if weights.ndim == 1:
+        return _total(problem, lambda rows: _gram(rows, _curvatures(problem, rows, weights)))
+    assert problem.rows is not None
+    # The matrix is symmetric in the classes and in the features, so each pair is summed once.
+    (classes, of_classes), (features, of_features) = map(_pairs, weights.shape[::-1])
+    by_pairs = isinstance(problem.rows.features, Dense) and weights.shape[1] >= MANY_CLASSES
+
+    def term(rows: Rows) -> Array:
+        factors = _curvatures(problem, rows, weights)[:, classes[0], classes[1]]
+        if not by_pairs:
+            return _gram(rows, factors)
+        assert isinstance(rows.features, Dense)
+        columns = rows.features.matrix.T
+        return (columns[features[0]] * columns[features[1]]) @ factors
+
+    sums = _total(problem, term)[..., of_classes]
+    sums = sums[of_features] if by_pairs else sums
+    return sums.transpose(0, 2, 1, 3).reshape(weights.size, weights.size)
+
+
+def _pairs(count: int) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+    """The pairs i ≤ j, and a table of each pair's place among them, in either order."""
+    pairs, places = np.triu_indices(count), np.empty((count, count), np.int32)
+    places[pairs] = places[pairs[::-1]] = np.arange(len(pairs[0]))
+    return pairs, places
+
+
 def _gram(rows: Rows, factors: Array) -> Array:
-    """Σ factorᵢ xᵢ xᵢᵀ, with the classes of each feature side by side."""
-    features = rows.features
-    if isinstance(features, Sparse):
-        gram = _sparse_gram(features, factors)
-    else:
-        matrix = features.matrix
-        weighted = jnp.einsum("ni,n...->ni...", matrix, factors)
-        gram = jnp.tensordot(matrix, weighted, axes=(0, 0))
-    if factors.ndim == 1:
-        return gram
-    size = len(gram) * factors.shape[1]
-    return gram.transpose(0, 2, 1, 3).reshape(size, size)
+    """Σ factorᵢ xᵢ xᵢᵀ, with any further axis of the factors last."""
+    if isinstance(rows.features, Sparse):
+        return _sparse_gram(rows.features, factors)
+    matrix = rows.features.matrix
+    return jnp.tensordot(matrix, jnp.einsum("ni,n...->ni...", matrix, factors), axes=(0, 0))
 
 
 def _sparse_gram(features: Sparse, factors: Array) -> Array:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -79,9 +78,7 @@ class Loss:
     smooth: bool = True
 
     def values(self, scores: Array, labels: Array) -> Array:
-        values = self.function(scores, labels)
-        chex.assert_equal_shape([values, labels], custom_message="A loss gives one value per row.")
-        return values.astype(scores.dtype)
+        return self.function(scores, labels).astype(scores.dtype)
 
     def slopes(self, scores: Array, labels: Array) -> Array:
         """The derivative of each row's loss in its own score."""
