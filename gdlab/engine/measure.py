@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gdlab.engine.ahead import compile_ahead
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
 from gdlab.engine.mapping import Mapping
@@ -82,6 +83,7 @@ class Measurer:
         self, form: Form, training: Placement, streams: int, devices: tuple[Any, ...], points: int
     ) -> None:
         self.form = form
+        self._compiled: Callable[[], Any] = lambda: None
         if training.stacked:
             self.placement = training
         else:
@@ -116,28 +118,36 @@ class Measurer:
             place, stream = np.divmod(np.arange(len(weights)), self.streams)
         call, round_, place = np.unravel_index(place, (len(place), self.rounds, self.width))
         measures, penalties = np.full((len(weights), len(MEASURES)), np.nan), np.c_[l2, l1]
+        self._compiled()
         for number in range(call.max() + 1):
             chosen = np.flatnonzero(call == number)
-            at, points = (stream[chosen], round_[chosen], place[chosen]), []
-            for values in (weights, penalties):
-                shape = self.streams, self.rounds, self.width, *values.shape[1:]
-                points.append(np.zeros(shape, values.dtype))
-                points[-1][at] = values[chosen]
-            arguments = at[1].max() + 1, tuple(points)
-            measures[chosen, :4] = self._run(data, self.placement, False, *arguments)[at]
-            if data.test is not None:
-                measures[chosen, 4:] = self._run(data, self._test_placement(), True, *arguments)[at]
+            at, points = (stream[chosen], round_[chosen], place[chosen]), self._blank_points()
+            points[0][at], points[1][at] = weights[chosen], penalties[chosen]
+            calls = self._calls(data, int(at[1].max()) + 1, points)
+            found = fetch([program(*arguments) for program, *arguments in calls])
+            measures[chosen, : 2 + 2 * len(found)] = np.concatenate(found, axis=-1)[at]
         return measures
 
-    def _test_placement(self) -> Placement:
-        devices = self.placement.devices
-        if self.placement.splits_rows and not _divides(self.form.test_layout, devices):
-            return Placement(devices[:1])
-        return self.placement
+    def compile_ahead(self, data: Resident) -> None:
+        key = self.form, self.placement, self.streams, self.rounds, self.width
+        self._compiled = compile_ahead(key, lambda: self._calls(data, 1, self._blank_points()))
 
-    @staticmethod
-    def _run(data: Resident, on: Placement, test: bool, rounds: int, points: Any) -> np.ndarray:
-        return fetch(_program(on, test)(data.on(on, test), rounds, on.put_streams(points)))
+    def _blank_points(self) -> tuple[np.ndarray, ...]:
+        """For a call's weights, and for their l2 and l1."""
+        shape = self.streams, self.rounds, self.width
+        return tuple(np.zeros(shape + each, self.form.dtype) for each in (self.form.weights_shape, (2,)))
+
+    def _calls(self, data: Resident, rounds: int, points: Any) -> list[tuple[Any, ...]]:
+        """The program for the training rows with its arguments, and that for any test rows."""
+        places = {False: self.placement}
+        if data.test is not None:
+            devices = self.placement.devices
+            whole = self.placement.splits_rows and not _divides(self.form.test_layout, devices)
+            places[True] = Placement(devices[:1]) if whole else self.placement
+        return [
+            (_program(on, test), data.on(on, test), rounds, on.put_streams(points))
+            for test, on in places.items()
+        ]
 
 
 def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:

@@ -59,6 +59,8 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
 
 
 class Training:
+    measured = True  # or else the weights are only kept, which saves compiling a second program
+
     def __init__(self, tile: Tile, data: Resident, saved: dict[str, np.ndarray] | None = None):
         self.tile, self.data = tile, data
         group, placement = tile.group, tile.placement
@@ -72,6 +74,8 @@ class Training:
         expected = SOLVER_RECORDS if probe(group).method.solved else len(tile.records)
         points = streams * runs * min(expected, len(tile.records))
         self.measurer = Measurer(group.form, placement, streams, tile.devices, points)
+        if self.measured:
+            self.measurer.compile_ahead(data)
         self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
 
         small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
@@ -115,7 +119,8 @@ class Training:
         self.pace = max(int(min((stop - start) * growth, self.pace * MOST_GROWTH)), 1)
 
     def measure(self, count: int) -> None:
-        self.curves.measure(count, self._measures)
+        if self.measured:
+            self.curves.measure(count, self._measures)
 
     def saved(self) -> dict[str, np.ndarray]:
         """All that is needed to carry on from here."""

@@ -51,10 +51,7 @@ def _lazy(numbers: Array) -> Method:
 
 
 class _Unmeasured(Training):
-    """Keeps the weights without scoring them, which saves compiling a second program."""
-
-    def measure(self, count: int) -> None:
-        pass
+    measured = False
 
 
 def _trained(tile: Tile, data: Resident, measured: bool = False) -> Training:
