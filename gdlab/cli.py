@@ -3,12 +3,14 @@
 import atexit
 import gc
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
+from gdlab.cores import cores
 from gdlab.errors import GradientMismatch, InputError
 from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line
 from gdlab.words import plain
@@ -92,7 +94,7 @@ def run(
     cluster = {name: value for name, value in cluster.items() if value is not None}
     if cluster and not distributed:
         raise InputError("--coordinator, --processes and --process-id need --distributed.")
-    with prompt_exit(last_line(INTERRUPTION)):
+    with prompt_exit(last_line(INTERRUPTION)), ExitStack() as stack:
         from gdlab.experiment.study import load_study
 
         study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
@@ -102,11 +104,16 @@ def run(
 
             print(preview.dry_run(study))
             return
+        from gdlab.report.painter import Painter, started_painter
+
+        report: bool | Painter = not no_report
+        if report and not distributed and "jax" not in sys.modules and cores() > 1:
+            report = stack.enter_context(started_painter())
         from gdlab.experiment import runner
 
         out = out or Path("results", study.name)
         results = runner.run(
-            study, out=out, report=not no_report, distributed=cluster if distributed else None
+            study, out=out, report=report, distributed=cluster if distributed else None
         )
         if distributed:
             import jax

@@ -9,6 +9,7 @@ import pytest
 
 import gdlab
 from gdlab.cli import main
+from gdlab.cores import cores
 from gdlab.errors import GradientMismatch
 from gdlab.experiment.study import load_study
 from gdlab.report.selection import Ranking
@@ -168,6 +169,26 @@ def test_init_of_a_file_gives_a_model_that_predicts(command, config_for_a_file):
     Path("new.csv").write_text("a;b\n2;-2\n-2;2\n")
     lines = command("predict", "results/study", "new.csv").out.splitlines()
     assert [line.split(",")[0] for line in lines] == ["prediction", "yes", "no"]
+
+
+def test_the_second_process_draws_what_the_first_would(command):
+    script = "import sys, gdlab.cli\ntry: gdlab.cli.main(['run', 'small.yaml'])\n"
+    script += "finally: print('matplotlib' in sys.modules)"
+    Path("matplotlib.py").write_text("raise SystemExit('a module of the working folder ran')")
+    done = python("-P", "-c", script)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split()[-1] == str(cores() == 1)
+    page = Path("results/small/report.html").read_bytes()
+    assert command("report", "results/small").status == 0
+    assert Path("results/small/report.html").read_bytes() == page
+
+
+def test_a_report_that_cannot_be_written_gives_one_message(command):
+    assert command("run", "small.yaml", "--no-report").status == 0
+    Path("results/small/figures").touch()
+    done = python("-m", "gdlab", "run", "small.yaml")
+    assert done.returncode == 2
+    assert done.stderr.count("cannot write") == 1 and "Traceback" not in done.stderr
 
 
 def test_the_quick_start(command):

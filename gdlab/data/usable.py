@@ -29,7 +29,7 @@ def usable_rows(
     positions = np.arange(len(rows.y))
 
     def locate(row: int) -> str:
-        return source.locate(positions[row])
+        return source.locate(int(positions[row]))
 
     def leave_out(mask: np.ndarray, why: str) -> None:
         nonlocal rows, positions

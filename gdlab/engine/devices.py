@@ -12,11 +12,11 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gdlab import words
+from gdlab.cores import cores
 from gdlab.engine import hosts
 from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
 from gdlab.model.kernels import FOR_CPU, cpu_options
-from gdlab.model.memory import cores
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20

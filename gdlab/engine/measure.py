@@ -134,8 +134,8 @@ class Measurer:
 
     def _blank_points(self) -> tuple[np.ndarray, ...]:
         """For a call's weights, and for their l2 and l1."""
-        shape = self.streams, self.rounds, self.width
-        return tuple(np.zeros(shape + each, self.form.dtype) for each in (self.form.weights_shape, (2,)))
+        shape, form = (self.streams, self.rounds, self.width), self.form
+        return tuple(np.zeros(shape + each, form.dtype) for each in (form.weights_shape, (2,)))
 
     def _calls(self, data: Resident, rounds: int, points: Any) -> list[tuple[Any, ...]]:
         """The program for the training rows with its arguments, and that for any test rows."""

@@ -58,7 +58,7 @@ class Sampler:
         shape = epochs, steps_per_epoch(self.n, self.batch_size) * self.batch_size
         if self.sampling == "replacement":
             return rng.integers(self.n, size=shape, dtype=np.int32)
-        order = np.arange(self.n)
+        order: np.ndarray = np.arange(self.n)
         if self.sampling == "reshuffle":
             order = np.tile(order, (epochs, 1))
             rng.permuted(order, axis=1, out=order)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.cores import cores, side_by_side
 from gdlab.engine import loop
 from gdlab.engine.curves import Curves
 from gdlab.engine.devices import Placement, fetch
@@ -17,7 +18,7 @@ from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Sett
 from gdlab.engine.measure import Measurer
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
-from gdlab.model.memory import aligned_zeros, cores, side_by_side
+from gdlab.model.memory import aligned_zeros
 
 SECONDS_PER_CALL = 0.25
 MOST_GROWTH = 32
@@ -175,8 +176,8 @@ class Training:
         samplers = self.tile.samplers
         if samplers is None:
             return None
-        rows = aligned_zeros((len(samplers), self._most_steps() + 1, samplers[0].batch_size), "int32")
-        count = stop + 1 - self.step
+        shape = len(samplers), self._most_steps() + 1, samplers[0].batch_size
+        rows, count = aligned_zeros(shape, "int32"), stop + 1 - self.step
 
         def draw(streams: np.ndarray) -> None:
             for i in streams.tolist():

@@ -12,11 +12,16 @@ from gdlab.experiment.cases import resident_of
 from gdlab.experiment.grouping import form_of
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.experiment.views import views
+from gdlab.report.painter import Painter
+
+# A second process reads the tables again, and holds a copy of them.
+MOST_ROWS_FOR_A_PAINTER = 300_000
 
 
 def publish(
-    folder: store.Folder, stored: store.Stored, runs: Sequence[Run], report: bool, animate: bool
-) -> None:
+    folder: store.Folder, stored: store.Stored, runs: Sequence[Run], report: bool | Painter,
+    animate: bool,
+) -> None:  # fmt: skip
     resolved = {run.id: run.resolved for run in runs}
 
     def split_of(run_id: str) -> Split | None:
@@ -25,6 +30,9 @@ def publish(
 
     if tables := views(stored, split_of, lambda run_id: _objective(resolved[run_id])):
         folder.add(store.Stored(tables, {}))
+    small = sum(map(len, folder.stored.tables.values())) <= MOST_ROWS_FOR_A_PAINTER
+    if isinstance(report, Painter) and small and report.paint(folder.path, animate):
+        return
     if report:
         from gdlab.report.page import write_report
 

@@ -23,6 +23,7 @@ from gdlab.experiment.shared_folder import open_folder
 from gdlab.experiment.study import Study, load_study
 from gdlab.experiment.tabulating import tabulate
 from gdlab.model.losses import LOSSES, SOFTMAX
+from gdlab.report.painter import Painter
 from gdlab.results import Results
 from gdlab.verify.preflight import compare_gradients
 
@@ -38,7 +39,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
     row_weights: Any = None,
-    report: bool = True,
+    report: bool | Painter = True,
     distributed: Mapping[str, Any] | None = None,
     progress: bool | None = None,
 ) -> Results:

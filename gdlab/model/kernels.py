@@ -22,9 +22,9 @@ PLAIN_OPERATIONS = frozenset(
     abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp concatenate
     cond convert_element_type copy cos custom_jvp_call custom_vmap_call div dot_general
     dynamic_slice dynamic_update_slice eq exp expm1 floor gather ge gt integer_pow iota is_finite
-    jit le log log1p logistic lt max min mul ne neg not optimization_barrier or pow
-    reduce_and reduce_max reduce_min reduce_or reduce_sum rem reshape rsqrt scan select_n shift_left
-    sign slice split sqrt square squeeze stop_gradient sub tanh transpose unstack while xla_metadata_value
+    jit le log log1p logistic lt max min mul ne neg not optimization_barrier or pow reduce_and
+    reduce_max reduce_min reduce_or reduce_sum rem reshape rsqrt scan select_n shift_left sign slice
+    split sqrt square squeeze stop_gradient sub tanh transpose unstack while xla_metadata_value
     """.split()  # noqa: SIM905
 )
 # Past this many multiplications, a product of two matrices is faster in a library.

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from scipy import sparse
 
+from gdlab.cores import cores, side_by_side
 from gdlab.model.dense import Dense
 from gdlab.model.design import BLOCK_ENTRIES, Design
-from gdlab.model.memory import aligned_zeros, cores, side_by_side
+from gdlab.model.memory import aligned_zeros
 from gdlab.model.pieces import cut_into_pieces, rounded_up
 from gdlab.model.problem import Rows
 from gdlab.model.sparse import Pieces, Sparse

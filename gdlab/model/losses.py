@@ -25,7 +25,8 @@ def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
     margins = _margins(scores, labels)
     # Unlike abs and max, a `where` gives 0 to one smooth branch, so derivatives there are right.
     right = margins >= 0
-    return log1p_to_one(exp_to_zero(jnp.where(right, -margins, margins))) - jnp.where(right, 0, margins)
+    odds = exp_to_zero(jnp.where(right, -margins, margins))
+    return log1p_to_one(odds) - jnp.where(right, 0, margins)
 
 
 def softmax_cross_entropy(scores: Array, labels: Array) -> Array:

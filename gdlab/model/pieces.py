@@ -1,5 +1,7 @@
 """Cuts a sparse matrix's lines into the pieces that `Sparse` multiplies, on the host."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -27,12 +29,13 @@ def cut_into_pieces(matrix: sparse.csr_array, blocks: int, dtype: str) -> Pieces
     filled = np.tri(length + 1, length, -1, bool).take(left, axis=0, mode="clip")
     position, value = aligned_zeros(filled.shape, "uint32"), aligned_zeros(filled.shape, dtype)
     position.view(np.int32)[filled], value[filled] = matrix.indices, matrix.data
-    return Pieces(
-        position.reshape(blocks, size, length, 1),  # type: ignore[arg-type]
-        value.reshape(blocks, size, length),  # type: ignore[arg-type]
-        (line % lines).reshape(blocks, size),  # type: ignore[arg-type]
+    arrays: list[Any] = [
+        position.reshape(blocks, size, length, 1),
+        value.reshape(blocks, size, length),
+        (line % lines).reshape(blocks, size),
         np.c_[starts, starts + lengths].astype(np.uint32),
-    )
+    ]
+    return Pieces(*arrays)
 
 
 def rounded_up(count: int) -> int:

@@ -59,12 +59,12 @@ class Rows:
             labels, shares = (at(each.reshape(count, -1), i) for each in (rows.labels, rows.shares))
             return term(Rows(rows.features.block(i), labels, shares))
 
-        def add(sums: Any, i: Array) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, sums, of_block(self, i)), None
-
-        numbers = np.arange(count, dtype=np.int32)
-        shapes = of_block.eval_shape(self, numbers[0])
-        return lax.scan(add, jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes), numbers)[0]
+        shapes = of_block.eval_shape(self, np.int32(0))
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        return lax.fori_loop(
+            np.int32(0), np.int32(count),
+            lambda i, sums: jax.tree.map(jnp.add, sums, of_block(self, i)), zeros,
+        )  # fmt: skip
 
 
 @jax.tree_util.register_dataclass

@@ -77,7 +77,7 @@ class _Check:
     def report(self) -> GradientReport:
         points = [Point("x", "special", self.flat.x), *self._neighbours()]
         found = [self._claimed(point.weights) for point in points]
-        if not np.isfinite(found[1:]).all() or len(points) == 1:
+        if not all(np.isfinite(each).all() for each in found[1:]) or len(points) == 1:
             # What works on a smaller scale has overflowed.
             small = [Point("x / 1024", "ordinary", self.flat.rounded(self.flat.x / 1024))]
             if (

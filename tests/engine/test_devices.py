@@ -47,6 +47,35 @@ def test_four_devices_and_a_host_programs_three_give_one_devices_tables(tmp_path
         assert_same_tables(count, "1", 1e-9)
 
 
+def test_lone_runs_on_sparse_rows_split_over_devices_give_one_devices_tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = sample(40_000, 50)
+    np.savez("rows.npz", X=X * (np.random.default_rng(0).random(X.shape) < 0.15), y=y)
+    data = {"path": "rows.npz", "test": 0.1, "standardize": True}
+    methods = [{"use": "gd", "learning_rate": "1/L"}, {"use": "newton", "steps": 2}]
+    config = {"data": data, "model": {"l2": 0.01}, "steps": 20, "methods": methods}
+    Path("study.yaml").write_text(json.dumps(config))
+    for count in (1, 3):
+        finish(start("run", "study.yaml", "--no-report", "--out", count, JAX_NUM_CPU_DEVICES=count))
+    assert_same_tables("3", "1", 1e-9)
+    with devices.numerics():
+        study = load_study("study.yaml")
+        runs = Planner(study).runs()
+        for job in plan_jobs(runs, devices_for(study, runs)):
+            assert job.group.form.sparse and job.placement.splits_rows == (len(job.devices) > 1)
+
+
+def test_every_point_of_a_long_record_is_scored_as_numpy_scores_it():
+    X, y = sample(300, 4)
+    rates = np.geomspace(0.01, 1, 70)
+    methods = [{"use": "gd", "learning_rate": rates}]
+    record = {"every": 1, "weights": True}
+    results = gdlab.run({"steps": 150, "record": record, "methods": methods, "gap": False}, (X, y))
+    weights = results.iterates["weight"].to_numpy().reshape(70 * 151, 5)
+    margins = (weights[:, 1:] @ X.T + weights[:, :1]) * np.where(y > 0, 1, -1)
+    np.testing.assert_allclose(results.curves["loss"], np.logaddexp(0, -margins).mean(1), 1e-12)
+
+
 @dataclass(frozen=True)
 class Card:
     """Enough of a GPU to plan for."""
