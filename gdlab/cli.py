@@ -1,7 +1,5 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import atexit
-import gc
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
+from gdlab import collector
 from gdlab.cores import cores
 from gdlab.errors import GradientMismatch, InputError
 from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line
@@ -25,9 +24,7 @@ app = typer.Typer(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Importing and tracing make many objects and little garbage, so look for it less often.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # and not at all on the way out
+    collector.collect_seldom()
     try:
         app(arguments, prog_name="gdlab")
     except InputError as error:
@@ -111,6 +108,7 @@ def run(
             report = stack.enter_context(started_painter())
         from gdlab.experiment import runner
 
+        collector.keep_imports()
         out = out or Path("results", study.name)
         results = runner.run(
             study, out=out, report=report, distributed=cluster if distributed else None
@@ -167,6 +165,7 @@ def report(
     from gdlab.experiment.fields import flag
     from gdlab.report.page import write_report
 
+    collector.keep_imports()
     stored = store.pool(folders)
     if stored.table("runs").empty:
         raise InputError(f"there are no runs in {', '.join(map(str, folders))}.")

@@ -191,6 +191,16 @@ def test_a_report_that_cannot_be_written_gives_one_message(command):
     assert done.stderr.count("cannot write") == 1 and "Traceback" not in done.stderr
 
 
+def test_a_file_that_the_users_code_leaves_open_is_flushed():
+    Path("notes.py").write_text("log = open('log.txt', 'w')\ndef note(): log.write('built')")
+    Path("mine.py").write_text(
+        "import optax, notes\ndef f(learning_rate): return notes.note() or optax.sgd(learning_rate)"
+    )
+    done = python("-m", "gdlab", "run", "small.yaml", "methods.0.use=mine.py:f", "--no-report")
+    assert done.returncode == 0, done.stderr
+    assert Path("log.txt").read_text().startswith("built")
+
+
 def test_the_quick_start(command):
     config = Path(__file__).parents[1] / "configs/quickstart.yaml"
     assert command("run", str(config), "--no-report").status == 0

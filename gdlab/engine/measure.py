@@ -83,7 +83,7 @@ class Measurer:
         self, form: Form, training: Placement, streams: int, devices: tuple[Any, ...], points: int
     ) -> None:
         self.form = form
-        self._compiled: Callable[[], Any] = lambda: None
+        self.wait_until_compiled: Callable[[], Any] = lambda: None
         if training.stacked:
             self.placement = training
         else:
@@ -118,7 +118,7 @@ class Measurer:
             place, stream = np.divmod(np.arange(len(weights)), self.streams)
         call, round_, place = np.unravel_index(place, (len(place), self.rounds, self.width))
         measures, penalties = np.full((len(weights), len(MEASURES)), np.nan), np.c_[l2, l1]
-        self._compiled()
+        self.wait_until_compiled()
         for number in range(call.max() + 1):
             chosen = np.flatnonzero(call == number)
             at, points = (stream[chosen], round_[chosen], place[chosen]), self._blank_points()
@@ -130,7 +130,9 @@ class Measurer:
 
     def compile_ahead(self, data: Resident) -> None:
         key = self.form, self.placement, self.streams, self.rounds, self.width
-        self._compiled = compile_ahead(key, lambda: self._calls(data, 1, self._blank_points()))
+        self.wait_until_compiled = compile_ahead(
+            key, lambda: self._calls(data, 1, self._blank_points())
+        )
 
     def _blank_points(self) -> tuple[np.ndarray, ...]:
         """For a call's weights, and for their l2 and l1."""

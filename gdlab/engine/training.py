@@ -95,6 +95,7 @@ class Training:
             self._restore(saved)
         if tile.timed:
             self._call(self.step)  # compiles
+            self.measurer.wait_until_compiled()
 
     @property
     def done(self) -> bool:

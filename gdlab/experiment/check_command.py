@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gdlab.collector import keep_imports
 from gdlab.errors import InputError
 from gdlab.experiment.study import load_study
 from gdlab.words import plain
@@ -46,6 +47,7 @@ def run_check(
     else:
         from gdlab.experiment.checking import check_study
 
+        keep_imports()
         sections = check_study(study)
         ok = all(section.ok for section in sections)
         _print(output.sections_csv(sections) if as_csv else output.sections_text(sections))

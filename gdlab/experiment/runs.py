@@ -132,8 +132,16 @@ def _checked_loss(plugin: Plugin) -> Loss:
     if shape != rows.shape:
         message = f"a loss returns one value for each row, but for 5 rows this gave shape {shape}."
         raise InputError(message, "model.loss")
-    # The engine's scores may have an axis of runs too, where a user's loss expects rows alone.
-    return Loss(lambda z, y: function(z.ravel(), y.ravel()).reshape(z.shape))
+
+    def per_row(scores: Any, labels: Any) -> Any:
+        import chex
+
+        # The engine's scores may have an axis of runs too, where a user's loss expects rows alone.
+        values = function(scores.ravel(), labels.ravel())
+        chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
+        return values.reshape(scores.shape)
+
+    return Loss(per_row)
 
 
 @lru_cache(maxsize=64)

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import Dense
-from gdlab.model.kernels import at, kernel_loop, put
+from gdlab.model.kernels import FOR_CPU, at, kernel_loop, put
 from gdlab.model.problem import Problem, Rows
 from gdlab.model.sparse import Pieces, Sparse
 
@@ -112,7 +112,9 @@ def _gram_of_all_rows(problem: Problem, weights: Array) -> Array:
     assert problem.rows is not None
     # The matrix is symmetric in the classes and in the features, so each pair is summed once.
     (classes, of_classes), (features, of_features) = map(_pairs, weights.shape[::-1])
-    by_pairs = isinstance(problem.rows.features, Dense) and weights.shape[1] >= MANY_CLASSES
+    dense = isinstance(problem.rows.features, Dense)
+    # A GPU's blocks have too many rows to hold those products.
+    by_pairs = dense and FOR_CPU.value and weights.shape[1] >= MANY_CLASSES
 
     def term(rows: Rows) -> Array:
         factors = _curvatures(problem, rows, weights)[:, classes[0], classes[1]]

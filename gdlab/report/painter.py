@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gdlab import collector
+
 # It gets this process's search path, and never the working folder's own modules.
 SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -39,9 +41,7 @@ def started_painter() -> Iterator[Painter]:
 
 
 def serve() -> None:
-    import gc
-
-    gc.set_threshold(100_000)
+    collector.collect_seldom()
     from gdlab import store
     from gdlab.report import style
     from gdlab.report.page import write_report
@@ -51,4 +51,4 @@ def serve() -> None:
     if request := sys.stdin.buffer.read():
         folder, animate = json.loads(request)
         write_report(store.read(folder), folder, animate)
-    gc.freeze()
+    collector.keep_imports()

@@ -6,6 +6,7 @@ reads FOLDER/inputs.npz, and for each set of labels k writes k.npz, or k.txt wit
 right answers never reach that process. It imports nothing of gdlab, and JAX only if the file does.
 """
 
+import difflib
 import importlib
 import importlib.util
 import inspect
@@ -17,8 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from gdlab.errors import did_you_mean
 
 
 def call(function: Callable[..., Any], arguments: Callable[[Callable[..., Any]], Any]) -> Any:
@@ -54,7 +53,8 @@ def _load(where: str, name: str) -> Callable[..., Any]:
     for part in name.split("."):
         if not hasattr(found, part):
             functions = [each for each in dir(found) if callable(getattr(found, each, None))]
-            hint = did_you_mean(part, functions)
+            nearest = difflib.get_close_matches(part, functions, n=1)
+            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
             raise AttributeError(f"{Path(where).name} has no function {part!r}.{hint}")
         found = getattr(found, part)
     return found

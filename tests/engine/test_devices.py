@@ -152,8 +152,8 @@ def as_if_on_a_gpu(monkeypatch):
     """From the call on, the CPU runs what a GPU would be given. Lists each program as CUDA's."""
     spread, choose, texts = Placement.spread, layout.choose_layout, []
 
-    def lowering(placement, function):
-        compiled, shapes = spread(placement, function), set()
+    def lowering(placement, *arguments):
+        compiled, shapes = spread(placement, *arguments), set()
 
         def call(*arguments):
             if (shape := str(jax.tree.map(np.shape, arguments))) not in shapes:

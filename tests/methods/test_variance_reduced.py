@@ -64,13 +64,16 @@ def test_the_default_step_reaches_a_gap_of_1e_12_with_exact_zeros(name, classes)
 
 
 def innermost_loops(program, shape):
-    """The computations that write an array of this shape and pass it to no loop of their own."""
-    carries = re.compile(rf"= .*{shape}.* (while|call)\(")
-    bodies = set(re.findall(r"body=(%[\w.-]+)", program))
-    for computation in program.split("\n\n"):
-        carried = re.search(shape, computation) and not carries.search(computation)
-        if carried and computation.split()[0] in bodies:
-            yield computation
+    """The bodies, with what they call, that carry this shape and pass it to no loop within."""
+    computations = {each.split()[0]: each for each in program.split("\n\n") if each.strip()}
+
+    def whole(name):
+        called = re.findall(r" call\(.*to_apply=(%[\w.-]+)", computations[name])
+        return "\n".join([computations[name], *map(whole, called)])
+
+    for body in map(whole, set(re.findall(r"body=(%[\w.-]+)", program))):
+        if re.search(shape, body) and not re.search(rf"= .*{shape}.* while\(", body):
+            yield body
 
 
 @pytest.mark.parametrize(("size", "runs"), [(1, 1), (1, 8), (4, 1), (4, 8)])

@@ -95,26 +95,10 @@ class Solver:
             return narrowed(point.hessian_times(weights := widened(vector)) + added * weights)
 
         mask = narrowed(free)[..., None]
-        matrix = _stiffened(self._hessian, (added == 0) & free)
-        matrix = matrix[:, kept[:, None], kept] * (mask & mask.mT)
+        matrix = self._hessian[:, kept[:, None], kept] * (mask & mask.mT)
         matrix[:, np.arange(len(kept)), np.arange(len(kept))] += narrowed(added)
         inverse = pseudo_inverse(matrix, point.precision, times if self._thorough else None)
         return lambda residual: widened(inverse(narrowed(residual)[..., None])[..., 0])
-
-
-def _stiffened(hessian: np.ndarray, loose: np.ndarray) -> np.ndarray:
-    """Softmax ignores what the classes of a feature share, and no step needs to move that.
-
-    Giving it some curvature leaves a matrix that can be inverted without its eigenvalues.
-    """
-    count, width, classes = loose.shape
-    if classes == 1:
-        return hessian
-    blocks = hessian.reshape(count, width, classes, width, classes).copy()
-    own = np.einsum("bijik->bijk", blocks)
-    least = np.einsum("bijj->bij", own).min(axis=2) * loose.all(axis=2)
-    own += least[..., None, None] / classes
-    return blocks.reshape(hessian.shape)
 
 
 def _diagonal(point: Point, added: np.ndarray, free: np.ndarray) -> tuple[Product, np.ndarray]:

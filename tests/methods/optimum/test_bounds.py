@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits, load_iris
 from sklearn.svm import SVC
 
+import gdlab
 from gdlab.methods.optimum import certificate, equations, frames, solving
 from gdlab.methods.optimum.answers import Clock, Question
 from gdlab.methods.optimum.batch import Point
@@ -184,3 +185,9 @@ def test_a_minimiser_among_margins_too_large_to_see_is_still_bounded():
     optimum = optimum_of(X, y)
     weights = optimum_of(X, y, 1e-16).minimiser[:, 0]
     assert_bounded(optimum, plain.objective(weights, plain.with_ones(X), y), slack=1e-12)
+
+
+def test_a_nearly_separated_softmax_with_a_tiny_penalty_is_certified():
+    config = {"model": {"l2": [1e-4, 1e-6, 1e-8]}, "methods": [{"use": "newton"}]}
+    runs = gdlab.run(config, load_iris(return_X_y=True)).runs
+    assert (runs["gap"].abs() < 1e-12).all() and (runs["optimum_error"] < 1e-10).all()
