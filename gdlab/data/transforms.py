@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
+from gdlab.blas import one_blas_thread
 from gdlab.data.limits import MAX_CELLS, MAX_DEGREE, MAX_TERMS
 from gdlab.data.rows import Matrix
 from gdlab.errors import InputError
@@ -28,7 +29,7 @@ def all_finite(X: Matrix) -> bool:
     values = stored(X)
     if values.size > BLOCK_CELLS and values.flags.forc:
         flat = values.ravel("K")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread():
             if np.isfinite(flat @ flat):  # one read at memory speed, and no temporary
                 return True
     return bool(np.isfinite(values).all())
@@ -74,6 +75,7 @@ def scale_of(spread: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, spread, 1.0)
 
 
+@one_blas_thread()
 def center_and_spread(X: Matrix, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Means and standard deviations (over n, not n - 1).
 

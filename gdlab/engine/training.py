@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.blas import one_blas_thread
 from gdlab.cores import cores, side_by_side
 from gdlab.engine import loop
 from gdlab.engine.curves import Curves
@@ -153,6 +154,7 @@ class Training:
         per_step = self.grid[0] * self.tile.samplers[0].batch_size
         return _capacity(self.total + 1, MOST_ROW_NUMBERS // per_step, MOST_BATCHES)
 
+    @one_blas_thread()
     def _call(self, stop: int) -> tuple[np.ndarray, Seen]:
         tile = self.tile
         records = np.full(self.slots + 1, NEVER)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gdlab.blas import blas_threads_for
+
 BLOCK_ENTRIES = 1 << 17
 # Past this width a Gram matrix costs more than the few dozen products of an iterative solver.
 WIDEST_GRAM = 400
@@ -108,7 +110,8 @@ class Design:
     def largest_eigenvalue(self) -> float:
         """Of Xᵀ diag(shares) X. Times the loss's curvature bound, this is the smoothness."""
         if self.width <= WIDEST_GRAM:
-            return float(np.linalg.eigvalsh(self.gram())[-1])
+            with blas_threads_for(self.n * self.width**2):
+                return float(np.linalg.eigvalsh(self.gram())[-1])
         if self.largest_row == 0:
             return 0.0
         from scipy.sparse.linalg import LinearOperator, eigsh

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from gdlab.blas import one_blas_thread
 from gdlab.errors import GradientMismatch
 from gdlab.model import closed_form
 from gdlab.model.design import Design
@@ -19,6 +20,7 @@ ROUNDINGS_ALLOWED = 64
 _gradient = jax.jit(Problem.gradient)
 
 
+@one_blas_thread()
 def compare_gradients(design: Design, loss: Loss, dtype: str, start: np.ndarray) -> float:
     """The larger relative error, at `start` and at a random point, on a sample of the rows."""
     rng = np.random.default_rng(0)

@@ -1,13 +1,12 @@
 """Answers many questions: small problems side by side, and each penalty from the last one's end."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from gdlab.blas import blas_threads_for
 from gdlab.methods.optimum import inference
 from gdlab.methods.optimum.answers import Clock, Optimum, Question
 from gdlab.methods.optimum.batch import Batch, Point
@@ -24,7 +23,6 @@ from gdlab.model.design import Design
 SMOOTH = {"cross_entropy": Logistic, "exponential": Exponential}
 CONVEX = (*SMOOTH, "hinge", "perceptron")
 NUMBERS_IN_A_BATCH = 1 << 19
-FEWEST_THREADED = 1e9  # multiplications in a Hessian
 # A bound looser than this share of the rows' total weight is not worth reporting.
 LOOSEST = 1e-5
 # A weight with a smaller part in a separating direction is not named.
@@ -87,12 +85,7 @@ def _along_lanes(
 
 
 def _threads(design: Design) -> AbstractContextManager[Any]:
-    """BLAS threads wait for each other by spinning, which is ruinous on a busy machine."""
-    large = design.n * design.width**2 >= FEWEST_THREADED and not stays_sparse(design)
-    return nullcontext() if large else _libraries().limit(limits=1, user_api="blas")
-
-
-_libraries = cache(ThreadpoolController)
+    return blas_threads_for(0 if stays_sparse(design) else design.n * design.width**2)
 
 
 def _batch(asked: Sequence[Question], frames: Sequence[Frame], clock: Clock) -> Batch:
