@@ -169,8 +169,11 @@ class Placement:
                 "device",
             )
 
-    def spread(self, function: Callable[..., Any], small_steps: bool = False) -> Callable[..., Any]:
-        """Compiles function(data, what all streams share, what each stream has) for the devices."""
+    def spread(self, function: Callable[..., Any], *steps: Any) -> Callable[..., Any]:
+        """Compiles function(data, what all streams share, what each stream has) for the devices.
+
+        `steps` describes its training steps, if it takes any, to `cpu_options`.
+        """
         on_cpu = self.platform == "cpu"
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
@@ -181,7 +184,7 @@ class Placement:
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
 
-        return jax.jit(on_each_device, compiler_options=cpu_options(small_steps) if on_cpu else {})
+        return jax.jit(on_each_device, compiler_options=cpu_options(*steps) if on_cpu else {})
 
 
 def fetch(tree: Any) -> Any:

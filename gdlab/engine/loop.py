@@ -30,6 +30,7 @@ class Program:
     build: Callable[[Array], Method]  # from a run's numbers; equal builders share compiled code
     stacked: bool  # whether each stream has data of its own
     small_steps: bool  # whether dispatching their operations would cost more than doing them
+    sparse_runs: int  # how many runs share each batch, if the rows are sparse
 
 
 class Settings(NamedTuple):

@@ -57,7 +57,8 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
     def advance(problem: Any, clock: Clock, streams: Any) -> Any:
         return loop.advance(program, problem, clock, *streams)
 
-    return placement.spread(first_states), placement.spread(advance, program.small_steps)
+    steps = program.small_steps, program.sparse_runs
+    return placement.spread(first_states), placement.spread(advance, *steps)
 
 
 class Training:
@@ -82,7 +83,9 @@ class Training:
 
         small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
         on_cpu = placement.devices[0].platform == "cpu"
-        self._program = Program(group.build, placement.stacked, small_steps and on_cpu)
+        self._program = Program(
+            group.build, placement.stacked, small_steps and on_cpu, runs * group.form.sparse
+        )
         first_states, _ = _compiled(self._program, placement)
         self.settings, weights, zeros, running = placement.put_streams(
             (tile.settings, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))

@@ -30,6 +30,8 @@ PLAIN_OPERATIONS = frozenset(
 # Past this many multiplications, a product of two matrices is faster in a library.
 LARGEST_PRODUCT = 1 << 14
 SMALL_CONSTANT = 64
+# At its highest level XLA unrolls a loop over the runs, which past this many is slower.
+MOST_UNROLLED_RUNS = 16
 NEEDS_HINT = jax.__version_info__ < (0, 12)
 # Whether the code being traced is for a CPU. Another compiler is not given its hints.
 # JAX keeps its traces under each value apart, which it would not for a plain variable.
@@ -98,8 +100,8 @@ def put(array: Array, i: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
 
 
-def cpu_options(small_steps: bool) -> dict[str, Any]:
-    """What to ask of XLA's CPU compiler, for a program with a loop of small steps or without."""
+def cpu_options(small_steps: bool = False, sparse_runs: int = 0) -> dict[str, Any]:
+    """What to ask of XLA's CPU compiler. `sparse_runs` is how many share each sparse batch."""
     # To hand a sum to YNNPACK, XLA first writes out every gather in full. Only JAX 0.10 gains from
     # its products of blocks, which no kernel can call.
     products = jax.__version_info__ < (0, 11) and not small_steps
@@ -108,7 +110,8 @@ def cpu_options(small_steps: bool) -> dict[str, Any]:
     if small_steps:
         # An operation that is shared among threads, however seldom it runs, breaks a kernel up.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-        options["xla_backend_optimization_level"] = 2  # 3 is slower on short lines of runs
+    if small_steps and sparse_runs > MOST_UNROLLED_RUNS:
+        options["xla_backend_optimization_level"] = 2
     return options
 
 
