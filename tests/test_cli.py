@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from gdlab.cli import main
 from gdlab.cores import cores
 from gdlab.errors import GradientMismatch
 from gdlab.experiment.study import load_study
+from gdlab.report.painter import SERVE
 from gdlab.report.selection import Ranking
 
 SMALL = """\
@@ -199,6 +201,22 @@ def test_a_file_that_the_users_code_leaves_open_is_flushed():
     done = python("-m", "gdlab", "run", "small.yaml", "methods.0.use=mine.py:f", "--no-report")
     assert done.returncode == 0, done.stderr
     assert Path("log.txt").read_text().startswith("built")
+
+
+def test_the_second_process_draws_nothing_once_the_first_is_gone(command):
+    assert command("run", "small.yaml", "--no-report").status == 0
+    request = json.dumps(["results/small", False]) + "\n"
+    done = subprocess.run([sys.executable, "-c", SERVE, *sys.path], input=request, text=True)
+    assert done.returncode == 1 and not Path("results/small/report.html").exists()
+
+
+def test_keeping_the_iterates_of_an_earlier_study_gives_its_animation(command):
+    config = {"data": {"name": "digit_features", "classes": [0, 1, 5]}, "steps": 3, "gap": False}
+    Path("plane.yaml").write_text(json.dumps(config | {"methods": ["gd"], "animate": True}))
+    digits = "run", "plane.yaml"
+    assert "There is no animation" in command(*digits).err
+    assert command(*digits, "record={weights: true}").status == 0
+    assert Path("results/plane/figures/boundary.gif").exists()
 
 
 def test_the_quick_start(command):

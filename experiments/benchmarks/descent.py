@@ -74,7 +74,7 @@ ROWS = [
     _row("3", *_TALL, 1, 2),
     _row("12a", "news20", workloads.news20, 1, 1, peer=_SCIPY),
     _row("12c", "news20", workloads.news20, 16, 2, peer=_SCIPY),
-    # Shapes that nothing was tuned on.
+    # Shapes that no target covers.
     _row("15a", "dense 3,000 × 2,500", partial(workloads.dense, 3000, 2500), 24, None),
     _row("15b", "dense 1,500,000 × 7", partial(workloads.dense, 1_500_000, 7), 5, None),
     _row("15c", "dense 333 × 17", partial(workloads.dense, 333, 17), 2000, None),

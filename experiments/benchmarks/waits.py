@@ -1,4 +1,4 @@
-"""What a user waits for: whole commands, on shapes that nothing was tuned to.
+"""What a user waits for: whole commands, on shapes that no target covers.
 
     python -m experiments.benchmarks.waits
 

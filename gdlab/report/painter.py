@@ -2,10 +2,12 @@
 
 import json
 import os
+import queue
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gdlab import collector
@@ -20,19 +22,22 @@ class Painter:
 
     def paint(self, folder: Path, animate: bool) -> bool:
         """Whether the report is written. If not, drawing it in this process will show why."""
-        request = json.dumps([os.path.abspath(folder), animate]).encode()
-        notes = self._process.communicate(request)[1]
-        if self._process.returncode == 0:
+        process = self._process
+        assert process.stdin is not None and process.stderr is not None
+        with suppress(OSError):  # it has ended already
+            process.stdin.write(json.dumps([os.path.abspath(folder), animate]).encode() + b"\n")
+        notes = process.stderr.read()
+        if process.wait() == 0:
             sys.stderr.write(notes.decode(errors="replace"))
-        return self._process.returncode == 0
+        return process.returncode == 0
 
 
 @contextmanager
 def started_painter() -> Iterator[Painter]:
-    """It ends with this block, or as soon as it finds this process gone."""
+    """It ends with this block, and draws no further once this process is gone."""
     command = [sys.executable, "-P", "-c", SERVE, *sys.path]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     ) as process:
         try:
             yield Painter(process)
@@ -41,6 +46,14 @@ def started_painter() -> Iterator[Painter]:
 
 
 def serve() -> None:
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with open(0, "rb", buffering=0) as lines:  # a buffered one would hold a lock at exit
+            for line in lines:
+                requests.put(line)
+        os._exit(1)  # the first process is gone, and another may be writing the folder by now
+
     collector.collect_seldom()
     from gdlab import store
     from gdlab.report import style
@@ -48,7 +61,7 @@ def serve() -> None:
 
     with style.house_style():
         style.render(style.picture("", "", style.axes()).figure)  # loads the fonts and backends
-    if request := sys.stdin.buffer.read():
-        folder, animate = json.loads(request)
-        write_report(store.read(folder), folder, animate)
+    threading.Thread(target=listen, daemon=True).start()
+    folder, animate = json.loads(requests.get())
+    write_report(store.read(folder), folder, animate)
     collector.keep_imports()

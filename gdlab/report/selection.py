@@ -65,7 +65,7 @@ class Ranking:
         self.settings = self._scored(firsts)
         self.series: list[str] = self.settings["series"].tolist()
         self.names = Naming(self.runs, self.settings, self.written)
-        order = ["contest", "lost", "partial", "cost", "passes"]
+        order = ["contest", "lost", "partial", "cost", "passes", "pathless"]
         self.ranked = self.settings.sort_values(order, kind="stable")
         self.best = self.best_of(self.settings, within="contest")
 
@@ -220,6 +220,8 @@ class Ranking:
         table["lost"] = table["diverged"] / table["runs"]
         all_folds = table.groupby("contest")["folds"].transform("max")
         table["partial"] = (table["interrupted"] > 0) | (table["folds"] < all_folds)
+        # Of two equal runs, the one whose iterates were kept can be animated.
+        table["pathless"] = [not written.get("record.weights") for written in self.written]
         return table
 
     def _same_rows(self, table: pd.DataFrame, asked: str) -> np.ndarray:
