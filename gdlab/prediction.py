@@ -16,7 +16,7 @@ from gdlab.data.encoding import read_for_prediction
 from gdlab.errors import InputError
 from gdlab.report import labels
 from gdlab.report.geometry import class_scores
-from gdlab.report.selection import Ranking, selected_run
+from gdlab.report.selection import Ranking
 from gdlab.store import Stored
 
 CSV_BLOCK_ROWS = 1 << 16
@@ -108,3 +108,29 @@ def _cell(label: Any) -> str:
     quoting = csv.QUOTE_ALL if ";" in text else csv.QUOTE_MINIMAL
     csv.writer(line, quoting=quoting, lineterminator="").writerow([text])  # type: ignore[arg-type]
     return line.getvalue()
+
+
+def selected_run(stored: Stored) -> str:
+    """The id of the one run to predict with."""
+    ranking = Ranking.of(stored)
+    leaders = ranking.leaders()
+    leaders = leaders[leaders["edition"] == leaders["edition"].max()]
+    run = ranking.model_of(leaders.index[0])
+    if len(leaders) > 1:
+        choices = "".join(
+            f"\n  --run {ranking.model_of(i)['run_id']}  ({ranking.names.label(i)})"
+            for i in leaders.index[:10]
+        )
+        raise InputError(
+            f"these results hold {len(leaders)} problems, which {leaders['select'].iat[0]} cannot "
+            "rank against each other. Hold rows out with data.test or data.folds, or choose a run "
+            f"with --run. The best of each problem:{choices}"
+        )
+    if run["status"] == "diverged":
+        raise InputError("every run diverged, so there is no model. Try a smaller learning_rate.")
+    if run["status"] == "interrupted" or pd.notna(run["fold"]):
+        raise InputError(
+            "the best setting has no finished run on all training rows. "
+            "Run the study again to finish it, or choose a run with --run."
+        )
+    return str(run["run_id"])

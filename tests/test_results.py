@@ -6,7 +6,7 @@ import pytest
 
 import gdlab
 from gdlab import store
-from gdlab.report.selection import selected_run
+from gdlab.prediction import selected_run
 from tests.report.studies import sweep
 from tests.synthetic import run, stored
 

@@ -169,10 +169,12 @@ class Placement:
                 "device",
             )
 
-    def spread(self, function: Callable[..., Any], *steps: Any) -> Callable[..., Any]:
+    def spread(
+        self, function: Callable[..., Any], small_steps: bool = False, sparse_runs: int = 0
+    ) -> Callable[..., Any]:
         """Compiles function(data, what all streams share, what each stream has) for the devices.
 
-        `steps` describes its training steps, if it takes any, to `cpu_options`.
+        The other arguments describe its training steps to `cpu_options`.
         """
         on_cpu = self.platform == "cpu"
 
@@ -184,7 +186,8 @@ class Placement:
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
 
-        return jax.jit(on_each_device, compiler_options=cpu_options(*steps) if on_cpu else {})
+        options = cpu_options(small_steps, sparse_runs) if on_cpu else {}
+        return jax.jit(on_each_device, compiler_options=options)
 
 
 def fetch(tree: Any) -> Any:

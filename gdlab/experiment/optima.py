@@ -136,7 +136,4 @@ def _may_separate(resolved: Resolved) -> bool:
     case = _whole_case(resolved)
     if case is None or resolved.setting.model.loss not in SMOOTH:
         return False
-    if not (resolved.l2 or resolved.l1):
-        return True
-    design = case.design
-    return not np.bincount(design.y.astype(np.intp), design.shares, design.classes).all()
+    return not (resolved.l2 or resolved.l1) or case.design.has_empty_class

@@ -50,6 +50,11 @@ class Design:
         weights = np.ones(self.n) if self.row_weights is None else self.row_weights
         return weights / weights.sum() if self.reduction == "mean" else weights
 
+    @property
+    def has_empty_class(self) -> bool:
+        """Whether a class has no row that counts, so that the intercept alone separates it."""
+        return not np.bincount(self.y.astype(np.intp), self.shares, self.classes).all()
+
     def write_rows(self, start: int, stop: int, out: np.ndarray) -> np.ndarray:
         """Writes these rows of the matrix into `out`. Standardising is done in float64."""
         rows = self.X[start:stop]

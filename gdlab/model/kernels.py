@@ -100,7 +100,7 @@ def put(array: Array, i: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
 
 
-def cpu_options(small_steps: bool = False, sparse_runs: int = 0) -> dict[str, Any]:
+def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
     """What to ask of XLA's CPU compiler. `sparse_runs` is how many share each sparse batch."""
     # To hand a sum to YNNPACK, XLA first writes out every gather in full. Only JAX 0.10 gains from
     # its products of blocks, which no kernel can call.

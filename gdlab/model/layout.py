@@ -58,7 +58,7 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
         if density < DENSEST_SPARSE:
             stored = int(2 * density * rows * width * (4 + itemsize))
             blocks = _sparse_blocks(design, platform, devices)
-            size, shards = rounded_up(-(-rows // blocks)), 1 if blocks % devices else devices
+            size, shards = _sparse_block_rows(design, blocks), 1 if blocks % devices else devices
             return Layout(True, dtype, width, blocks * size, size, shards, stored)
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
     largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
@@ -68,6 +68,10 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     block_rows = -(-(rows if blocks > 1 else rounded_up(rows)) // (blocks * 8)) * 8
     padded = blocks * block_rows
     return Layout(False, dtype, width, padded, block_rows, shards, padded * width * itemsize)
+
+
+def _sparse_block_rows(design: Design, blocks: int) -> int:
+    return rounded_up(-(-(design.n + 1) // blocks))  # with room for a padding row
 
 
 def _sparse_blocks(design: Design, platform: str, devices: int) -> int:
@@ -81,7 +85,7 @@ def _sparse_blocks(design: Design, platform: str, devices: int) -> int:
     most = min(design.n / SPARSE_BLOCK_ROWS, per_column / ENTRIES_PER_COLUMN) / devices
     for doublings in reversed(range(max(int(most * (platform == "cpu")).bit_length(), 1))):
         blocks = devices << doublings
-        starts = np.arange(0, design.n, rounded_up(-(-(design.n + 1) // blocks)))
+        starts = np.arange(0, design.n, _sparse_block_rows(design, blocks))
         if np.add.reduceat(lengths, starts).max() * blocks <= MOST_UNEVEN * lengths.sum():
             return blocks
     return 1

@@ -1,4 +1,4 @@
-"""Which setting is best for each method, and which run to predict with.
+"""Which setting is best for each method, and which run stands for it.
 
 A setting is the runs that differ only in seed and fold. A contest is the settings whose scores
 mean the same thing: those of one problem when the score is its objective, and those of one data
@@ -257,32 +257,6 @@ class Ranking:
             for method, source, old in zip(methods, sources, superseded, strict=True)
         ]
         return series, superseded
-
-
-def selected_run(stored: Stored) -> str:
-    """The id of the one run to predict with."""
-    ranking = Ranking.of(stored)
-    leaders = ranking.leaders()
-    leaders = leaders[leaders["edition"] == leaders["edition"].max()]
-    run = ranking.model_of(leaders.index[0])
-    if len(leaders) > 1:
-        choices = "".join(
-            f"\n  --run {ranking.model_of(i)['run_id']}  ({ranking.names.label(i)})"
-            for i in leaders.index[:10]
-        )
-        raise InputError(
-            f"these results hold {len(leaders)} problems, which {leaders['select'].iat[0]} cannot "
-            "rank against each other. Hold rows out with data.test or data.folds, or choose a run "
-            f"with --run. The best of each problem:{choices}"
-        )
-    if run["status"] == "diverged":
-        raise InputError("every run diverged, so there is no model. Try a smaller learning_rate.")
-    if run["status"] == "interrupted" or pd.notna(run["fold"]):
-        raise InputError(
-            "the best setting has no finished run on all training rows. "
-            "Run the study again to finish it, or choose a run with --run."
-        )
-    return str(run["run_id"])
 
 
 def _first_sound(runs: pd.DataFrame) -> pd.Series:

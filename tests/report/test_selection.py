@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
+from gdlab.prediction import selected_run
 from gdlab.report.advice import notes
-from gdlab.report.selection import Ranking, selected_run
+from gdlab.report.selection import Ranking
 from gdlab.results import Results
 from gdlab.store import merge
 from tests.report.studies import cross_validation

@@ -48,8 +48,7 @@ class Frame:
 
     def _screen(self, own: np.ndarray, penalised: bool) -> None:
         design = self.design
-        # The intercept alone separates a class that has no rows.
-        if design.intercept and not np.bincount(self.labels, design.shares, design.classes).all():
+        if design.intercept and design.has_empty_class:
             self.alive, self.separating = screen_columns(np.ones((design.n, 1)), own, self.alive)
         if not penalised:
             self.alive, found = screen_columns(design.X, own, self.alive)
