@@ -1,7 +1,7 @@
 """Which devices there are, and how arrays get to them and back."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -16,7 +16,7 @@ from gdlab.cores import cores
 from gdlab.engine import hosts
 from gdlab.engine.cache import compile_cache
 from gdlab.errors import InputError
-from gdlab.model.kernels import FOR_CPU, cpu_options
+from gdlab.model import kernels
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20
@@ -170,24 +170,25 @@ class Placement:
             )
 
     def spread(
-        self, function: Callable[..., Any], small_steps: bool = False, sparse_runs: int = 0
+        self, function: Callable[..., Any], cpu_options: Mapping[str, Any] | None = None
     ) -> Callable[..., Any]:
         """Compiles function(data, what all streams share, what each stream has) for the devices.
 
-        The other arguments describe its training steps to `cpu_options`.
+        `cpu_options` are XLA's, and a GPU ignores them. The default suits large operations.
         """
         on_cpu = self.platform == "cpu"
 
         def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
             specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
             # A CPU's products have full precision anyway; asking for it stops XLA vectorising them.
-            with FOR_CPU(on_cpu), jax.default_matmul_precision(None if on_cpu else "highest"):
+            precision = None if on_cpu else "highest"
+            with kernels.FOR_CPU(on_cpu), jax.default_matmul_precision(precision):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, streams)
 
-        options = cpu_options(small_steps, sparse_runs) if on_cpu else {}
-        return jax.jit(on_each_device, compiler_options=options)
+        options = kernels.cpu_options(False, 0) if cpu_options is None else dict(cpu_options)
+        return jax.jit(on_each_device, compiler_options=options if on_cpu else {})
 
 
 def fetch(tree: Any) -> Any:

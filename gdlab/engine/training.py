@@ -19,6 +19,7 @@ from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Sett
 from gdlab.engine.measure import Measurer
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
+from gdlab.model.kernels import cpu_options
 from gdlab.model.memory import aligned_zeros
 
 SECONDS_PER_CALL = 0.25
@@ -57,8 +58,8 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
     def advance(problem: Any, clock: Clock, streams: Any) -> Any:
         return loop.advance(program, problem, clock, *streams)
 
-    steps = program.small_steps, program.sparse_runs
-    return placement.spread(first_states), placement.spread(advance, *steps)
+    options = cpu_options(program.small_steps, program.sparse_runs)
+    return placement.spread(first_states), placement.spread(advance, options)
 
 
 class Training:
