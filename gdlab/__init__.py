@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from gdlab.engine import forks as _forks  # noqa: F401, since it must see every fork
 from gdlab.errors import InputError as InputError
 
 # Imported on first use, so that `gdlab --help` and `gdlab.load` do not wait for JAX.

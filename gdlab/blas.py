@@ -12,8 +12,9 @@ from functools import cache
 from threadpoolctl import ThreadpoolController
 
 FEWEST_THREADED = 1e9  # multiplications
-# The setting is the whole process's: the first holder makes it, and the last undoes it.
-_lock, _limit, _holders = threading.Lock(), ExitStack(), 0
+# The setting is the whole process's, and only the thread that made it can undo it. So one thread
+# holds it at a time, and the others make do with that.
+_held = threading.Lock()
 
 
 @cache
@@ -24,19 +25,12 @@ def _libraries(with_scipys: bool) -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    global _holders
-    with _lock:
-        if not _holders:
+    with ExitStack() as undo:
+        if _held.acquire(blocking=False):
+            undo.callback(_held.release)
             libraries = _libraries("scipy.linalg" in sys.modules)
-            _limit.enter_context(libraries.limit(limits=1, user_api="blas"))
-        _holders += 1
-    try:
+            undo.enter_context(libraries.limit(limits=1, user_api="blas"))
         yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if not _holders:
-                _limit.close()
 
 
 def blas_threads_for(multiplications: float) -> AbstractContextManager[None]:

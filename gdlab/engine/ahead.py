@@ -1,7 +1,7 @@
 """Compiles programs on another thread, before they are needed.
 
 Tracing holds Python's lock and compiling does not, so one program's tracing hides another's
-compiling. Nothing is handed back: JAX's own caches keep the result.
+compiling. Nothing is handed back: a `Jit` keeps the result.
 """
 
 from collections.abc import Callable, Hashable
@@ -11,6 +11,7 @@ from typing import Any
 
 from gdlab.engine import hosts
 from gdlab.engine.devices import numerics
+from gdlab.engine.programs import Jit
 
 
 @lru_cache(maxsize=512)
@@ -19,7 +20,7 @@ def _work_on(key: Hashable) -> list[Future[None]]:
 
 
 def compile_ahead(key: Hashable, calls: Callable[[], list[tuple[Any, ...]]]) -> Callable[[], Any]:
-    """Starts on each (jitted function, *arguments), once for a key. Returns a function that waits.
+    """Starts on each (`Jit`, *arguments), once for a key. Returns a function that waits.
 
     An error is left for the real call to raise.
     """
@@ -31,6 +32,6 @@ def compile_ahead(key: Hashable, calls: Callable[[], list[tuple[Any, ...]]]) -> 
     return lambda: wait(work)
 
 
-def _compile(function: Any, *arguments: Any) -> None:
+def _compile(function: Jit, *arguments: Any) -> None:
     with numerics():
-        function.lower(*arguments).compile()
+        function.compiled_for(*arguments)

@@ -13,8 +13,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gdlab import words
 from gdlab.cores import cores
-from gdlab.engine import hosts
-from gdlab.engine.cache import compile_cache
+from gdlab.engine import forks, hosts
+from gdlab.engine.programs import Jit
 from gdlab.errors import InputError
 from gdlab.model import kernels
 
@@ -30,8 +30,9 @@ GPU_WORTHY_STEP = 1e6
 @contextmanager
 def numerics() -> Iterator[None]:
     """float64 where it is asked for, and true float32 products in place of a GPU's TF32."""
+    forks.refuse_inherited_jax()
     _one_device_per_core()
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"), compile_cache():
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         yield
 
 
@@ -171,7 +172,7 @@ class Placement:
 
     def spread(
         self, function: Callable[..., Any], cpu_options: Mapping[str, Any] | None = None
-    ) -> Callable[..., Any]:
+    ) -> Jit:
         """Compiles function(data, what all streams share, what each stream has) for the devices.
 
         `cpu_options` are XLA's, and a GPU ignores them. The default suits large operations.
@@ -188,7 +189,7 @@ class Placement:
                 )(data, shared, streams)
 
         options = kernels.cpu_options(False, 0) if cpu_options is None else dict(cpu_options)
-        return jax.jit(on_each_device, compiler_options=options if on_cpu else {})
+        return Jit(on_each_device, options=options if on_cpu else {})
 
 
 def fetch(tree: Any) -> Any:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from gdlab.blas import one_blas_thread
+from gdlab.engine.programs import Jit
 from gdlab.errors import GradientMismatch
 from gdlab.model import closed_form
 from gdlab.model.design import Design
@@ -17,7 +18,7 @@ SAMPLE_ROWS = 63
 SAMPLE_ENTRIES = 1 << 17
 ROUNDINGS_ALLOWED = 64
 
-_gradient = jax.jit(Problem.gradient)
+_gradient = Jit(Problem.gradient)
 
 
 @one_blas_thread()

@@ -1,0 +1,83 @@
+"""Compiled programs, of which a process keeps only the latest.
+
+`jax.jit` keeps thousands. Each holds megabytes and many memory maps, and LLVM aborts the process
+when Linux refuses it another map.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+from jax.extend.backend import register_backend_cache
+from jax.stages import Compiled, Lowered, Traced
+
+from gdlab.engine.cache import load_or_compile
+from gdlab.model.kernels import FOR_CPU
+
+MOST_PROGRAMS = 64
+# Those of JAX's settings that change what a function computes.
+SETTINGS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_device",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Jit:
+    """Use it as `jax.jit`, for a function that the host calls. The disk keeps its programs too."""
+
+    function: Callable[..., Any]
+    static: int = 0  # how many of the first arguments are compiled in
+    options: Mapping[str, Any] = field(default_factory=dict)  # XLA's
+
+    def __call__(self, *arguments: Any) -> Any:
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return self.function(*arguments)
+        return self.compiled_for(*arguments)(*arguments[self.static :])
+
+    def compiled_for(self, *arguments: Any) -> Compiled:
+        leaves, structure = jax.tree.flatten(arguments[self.static :])
+        kinds = tuple((jax.typeof(x), getattr(x, "sharding", None)) for x in leaves)
+        settings = FOR_CPU.value, *(getattr(jax.config, name) for name in SETTINGS)
+        slot = _slot((self, arguments[: self.static], structure, kinds, settings))
+        with slot.compiling:
+            if slot.compiled is None:
+                traced = self.trace(*arguments)
+                slot.compiled = load_or_compile(traced, self.options, _devices_of(leaves))
+            return slot.compiled
+
+    def trace(self, *arguments: Any) -> Traced:
+        # JAX keeps a function's traces for as long as the function lives, so each gets a new one.
+        function = partial(self.function, *arguments[: self.static])
+        jitted = jax.jit(function, compiler_options=dict(self.options))
+        return jitted.trace(*arguments[self.static :])
+
+    def lower(self, *arguments: Any) -> Lowered:
+        return self.trace(*arguments).lower()
+
+
+@dataclass
+class _Slot:
+    compiled: Compiled | None = None
+    compiling: threading.Lock = field(default_factory=threading.Lock)
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _slot(key: Hashable) -> _Slot:
+    return _Slot()
+
+
+register_backend_cache(_slot, "gdlab's programs")  # for `jax.clear_caches`
+
+
+def _devices_of(arrays: list[Any]) -> list[Any]:
+    """Where JAX runs a program that has these arguments."""
+    placed = next((x for x in arrays if isinstance(x, jax.Array) and x.committed), None)
+    placed = jax.device_put(False) if placed is None else placed
+    return sorted(placed.sharding.device_set, key=lambda device: device.id)

@@ -1,0 +1,55 @@
+"""The compiled programs that a process keeps."""
+
+import gc
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import gdlab
+from gdlab.engine import programs
+from gdlab.engine.programs import Jit
+
+
+def study(width):
+    X = np.random.default_rng(0).normal(size=(20, width))
+    config = {"steps": 2, "gap": False, "methods": [{"use": "gd", "learning_rate": 0.1}]}
+    gdlab.run(config, (X, X[:, 0] > 0))
+
+
+def maps_of_machine_code():
+    gc.collect()
+    lines = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    return sum("x" in fields[1] and len(fields) == 5 for fields in lines)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_studies_of_new_shapes_take_the_place_of_the_oldest(monkeypatch):
+    monkeypatch.setattr(programs, "_slot", lru_cache(4)(programs._slot.__wrapped__))
+    traces = []
+    hosts_own = jax.jit(lambda x: traces.append(1) or -x)
+    hosts_own(1.0)
+    before, counts = maps_of_machine_code(), []
+    for width in range(41, 46):
+        study(width)
+        counts.append(maps_of_machine_code())
+    assert counts[-1] - counts[1] < (counts[0] - before) / 2
+    hosts_own(1.0)
+    assert len(traces) == 1
+    monkeypatch.setattr(programs, "load_or_compile", None)
+    study(45)
+
+
+def test_a_program_is_made_for_each_shape_precision_and_static_argument():
+    traces = []
+    power = Jit(lambda exponent, x: traces.append(1) or x**exponent, static=1)
+    for _ in range(2):
+        assert power(2, np.array([3.0])).tolist() == [9]
+        assert power(3, np.array([3.0])).tolist() == [27]
+        assert power(2, np.array([3.0, 4.0])).tolist() == [9, 16]
+        with jax.enable_x64(True):
+            assert power(2, np.array([1 + 2.0**-40])).tolist() == [1 + 2.0**-39]
+    assert len(traces) == 4
