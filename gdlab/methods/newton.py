@@ -1,19 +1,19 @@
 """Newton's method, damped by a line search."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.methods import needs, quadratic, search
+from gdlab.methods import needs, preconditioning, quadratic, search
 from gdlab.methods.base import Method, Step, Turn
+from gdlab.methods.preconditioning import WIDEST_HESSIAN, Basis
 from gdlab.model import curvature
 from gdlab.model.batching import any_run
 from gdlab.model.dense import Dense
 from gdlab.model.problem import Problem
 
-# With more weights than this, the Hessian is never formed.
-WIDEST_HESSIAN = 1024
 # Products with a formed Hessian read no data, so an l1 step can afford many.
 MOST_CHEAP_PRODUCTS = 20_000
 # A sample pays where a Hessian costs many gradients, and is good where rows far outnumber weights.
@@ -26,25 +26,37 @@ class State(NamedTuple):
     idle: Array
     promised: Array  # by the latest step
     sampling: Array | None  # None where no run of this shape samples
+    basis: Basis
+    column_sizes: Array | None  # only where it preconditions
 
 
-def newton(subsample: bool = True) -> Method:
+def newton(subsample: bool = True, precondition: bool = False) -> Method:
     """w ← w - η H⁻¹g, where η is 1 unless a line search finds that too long or too short.
 
     On tall dense data H comes from a sample of the rows, for as long as that makes fast progress.
+    With `precondition`, H is formed along directions that tell nearly collinear columns apart.
     """
-    needs.switches(subsample=subsample)
+    needs.switches(subsample=subsample, precondition=precondition)
 
     def init(weights: Array, problem: Problem) -> State:
         needs.smooth_loss(problem, "newton")
-        sampling = _worth_sampling(problem, weights.size) if subsample else None
+        samples = subsample and not precondition
+        sampling = _worth_sampling(problem, weights.size) if samples else None
         promised = jnp.array(jnp.inf, weights.dtype)
-        return State(search.evaluate(problem, weights), jnp.zeros((), int), promised, sampling)
+        point, idle = search.evaluate(problem, weights), jnp.zeros((), int)
+        return State(
+            point,
+            idle,
+            promised,
+            sampling,
+            *preconditioning.prepare(problem, weights, precondition),
+        )
 
     def step(state: State, turn: Turn) -> Step:
         needs.all_rows(turn, "newton")
         problem, start, sampling = turn.problem, state.point, state.sampling
         noise = search.rounding(problem, start.value)
+        noise += preconditioning.cancellation(state.column_sizes, start.weights)
         direction, readings = _direction(turn, state, noise)
         direction = _without_drift(problem, direction)
         point, trials = search.wolfe(problem, start, direction, noise)
@@ -54,7 +66,8 @@ def newton(subsample: bool = True) -> Method:
             fast = promised < state.promised / 4
             far = promised > jnp.abs(start.value) / 100
             sampling &= ((trials == 1) & (fast | far)) | (promised <= noise)
-        state = State(point, search.count_idle(state.idle, promised, noise), promised, sampling)
+        idle = search.count_idle(state.idle, promised, noise)
+        state = state._replace(point=point, idle=idle, promised=promised, sampling=sampling)
         # The loop counts one pass, which at the first step is the starting gradient's.
         return Step(point.weights, state, readings + trials - (turn.t > 0))
 
@@ -79,36 +92,67 @@ def _worth_sampling(problem: Problem, size: int) -> Array | None:
 
 
 def _direction(turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
-    """The step that minimises the quadratic model, and the passes that finding it took."""
-    problem, (weights, value, gradient) = turn.problem, state.point
+    """The move that minimises the quadratic model, and the passes that finding it took."""
+    problem, basis = turn.problem, state.basis
+    if problem.l1 is None or basis.axes is None:
+        return _direction_in(basis, turn, state, noise)
+    # The whitened directions mix the weights, which proximal steps cannot take.
+    proximal = _direction_in(preconditioning.centring(problem, turn.weights), turn, state, noise)
+    smooth = _direction_in(basis, replace(turn, problem=replace(problem, l1=None)), state, noise)
+    return search.choose(problem.l1 > 0, proximal, smooth)
+
+
+def _direction_in(basis: Basis, turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
+    start = state.point._replace(gradient=basis.slopes(state.point.gradient))
     # Solving more exactly as the end nears keeps the convergence faster than linear.
-    accuracy = jnp.nan_to_num(jnp.abs(state.promised / value) ** 0.25).clip(1e-3, 0.3)
-    if weights.size <= WIDEST_HESSIAN:
-        matrix, passes = _hessian(turn, state.sampling)
-        scale = quadratic.scales(jnp.diagonal(matrix).reshape(weights.shape))
-        direction = quadratic.solve_directly(matrix, scale, gradient, noise)
-        if problem.l1 is None:
-            return direction, passes
-        proximal, _ = quadratic.solve_proximally(
-            problem, state.point, lambda v: (matrix @ v.ravel()).reshape(v.shape), scale,
-            accuracy / 100, MOST_CHEAP_PRODUCTS,
-        )  # fmt: skip
-        return jnp.where(problem.l1 > 0, proximal, direction), passes
+    accuracy = jnp.nan_to_num(jnp.abs(state.promised / start.value) ** 0.25).clip(1e-3, 0.3)
+    if turn.weights.size <= WIDEST_HESSIAN:
+        matrix, passes = _hessian(turn, basis, state.sampling)
+        step = _by_matrix(turn.problem, start, matrix, accuracy, noise)
+    else:
+        step, passes = _by_products(turn.problem, start, basis, accuracy)
+    return basis.move(step), passes
+
+
+def _by_matrix(
+    problem: Problem, start: search.Point, matrix: Array, accuracy: Array, noise: Array
+) -> Array:
+    scale = quadratic.scales(jnp.diagonal(matrix).reshape(start.weights.shape))
+    step = quadratic.solve_directly(matrix, scale, start.gradient, noise)
+    if problem.l1 is None:
+        return step
+    proximal, _ = quadratic.solve_proximally(
+        problem,
+        start,
+        lambda v: (matrix @ v.ravel()).reshape(v.shape),
+        scale,
+        accuracy / 100,
+        MOST_CHEAP_PRODUCTS,
+    )
+    return jnp.where(problem.l1 > 0, proximal, step)
+
+
+def _by_products(
+    problem: Problem, start: search.Point, basis: Basis, accuracy: Array
+) -> tuple[Array, Array]:
+    weights, _, gradient = start
     scale = jnp.ones_like(weights)
     if problem.rows is not None:
-        scale = quadratic.scales(curvature.hessian_diagonal(problem, weights))
-    product = curvature.hessian_operator(problem, weights)
+        scale = quadratic.scales(curvature.hessian_diagonal(problem, weights, basis.means))
+    product = basis.product(problem, weights)
     # Where a group has runs with and without l1, each solver stops at once for the other kind.
     smooth = gradient if problem.l1 is None else gradient * (problem.l1 == 0)
-    direction, products = quadratic.solve_iteratively(product, scale, smooth, accuracy)
+    step, products = quadratic.solve_iteratively(product, scale, smooth, accuracy)
     if problem.l1 is not None:
-        found = quadratic.solve_proximally(problem, state.point, product, scale, accuracy)
-        direction, products = search.choose(problem.l1 > 0, found, (direction, products))
-    return direction, 1 + products
+        found = quadratic.solve_proximally(problem, start, product, scale, accuracy)
+        step, products = search.choose(problem.l1 > 0, found, (step, products))
+    return step, 1 + products
 
 
-def _hessian(turn: Turn, sampling: Array | None) -> tuple[Array, Any]:
+def _hessian(turn: Turn, basis: Basis, sampling: Array | None) -> tuple[Array, Any]:
     problem, weights = turn.problem, turn.weights
+    if not basis.is_identity:
+        return basis.hessian(problem, weights), 1
     if sampling is None:
         return curvature.hessian(problem, weights), 1
     zeros = jnp.zeros((weights.size, weights.size), weights.dtype)

@@ -27,7 +27,7 @@ def scales(diagonal: Array) -> Array:
     return jnp.where(size > jnp.finfo(size.dtype).tiny ** 0.5, size, 1)
 
 
-def _in_turn(function: Callable[..., Array]) -> Callable[..., Array]:
+def in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
     """On a CPU, makes a batch of runs call LAPACK one at a time.
 
     A batched call waits for XLA's thread pool, and hangs if every device's thread does so at once.
@@ -44,14 +44,14 @@ def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -
     def factorise(loop: tuple[Array, Array]) -> tuple[Array, Array]:
         damping = 10 * loop[0]
         raised = scaled + damping * jnp.eye(len(matrix), dtype=matrix.dtype)
-        return damping, _in_turn(partial(lax.linalg.cholesky, symmetrize_input=False))(raised)
+        return damping, in_turn(partial(lax.linalg.cholesky, symmetrize_input=False))(raised)
 
     damping, factor = lax.while_loop(
         lambda loop: ~jnp.isfinite(loop[1][-1, -1]) & (loop[0] < 1e30),
         factorise,
         (least / 10, jnp.full_like(scaled, jnp.nan)),
     )
-    solve = _in_turn(lambda factor, right: cho_solve((factor, True), right))
+    solve = in_turn(lambda factor, right: cho_solve((factor, True), right))
     step = solve(factor, right)
     # Along dependent columns the step is rounding error over the damping. This takes that out.
     damped = damping * solve(factor, step)

@@ -45,23 +45,30 @@ def sampled_hessian(problem: Problem, weights: Array, turn: Array) -> Array:
     return hessian(replace(problem, rows=sample), weights)
 
 
-def hessian_diagonal(problem: Problem, weights: Array) -> Array:
-    """In the shape of the weights. Only a problem with rows has a cheap one."""
+def hessian_diagonal(problem: Problem, weights: Array, means: Array | None = None) -> Array:
+    """In the shape of the weights, for the columns less any `means`. The problem needs rows."""
+    by_column = (-1, *[1] * (weights.ndim - 1))
 
     def term(rows: Rows) -> Array:
         features, factors = rows.features, _curvatures(problem, rows, weights)
         factors = factors if weights.ndim == 1 else jnp.diagonal(factors, axis1=1, axis2=2)
         if isinstance(features, Dense):
-            return Dense(features.matrix**2).transposed_times(factors)
+            centred = features.matrix if means is None else features.matrix - means
+            return Dense(centred**2).transposed_times(factors)
         columns, stored = features.columns, replace(features, shifts=None)
         squared = replace(stored, columns=columns._replace(value=columns.value**2))
         diagonal = squared.transposed_times(factors)
-        if features.shift is None:
+        if not (shifts := [each for each in (features.shift, means) if each is not None]):
             return diagonal
-        shift = features.shift.reshape(-1, *[1] * (weights.ndim - 1))
+        shift = jnp.reshape(sum(shifts), by_column)
         return diagonal + shift * (shift * factors.sum(0) - 2 * stored.transposed_times(factors))
 
-    return _total(problem, term) + _ridge(problem, weights)
+    diagonal = _total(problem, term)
+    if means is not None:
+        # Less than this is the rounding that centring leaves of a constant column.
+        least = 16 * jnp.finfo(weights.dtype).eps * means.reshape(by_column) ** 2 * diagonal[0]
+        diagonal = jnp.maximum(diagonal, least)
+    return diagonal + _ridge(problem, weights)
 
 
 def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Array]:
