@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from gdlab.data.dataset import Dataset
 from gdlab.data.loading import load
 from gdlab.data.rows import Rows, Split
 from gdlab.data.spec import DataSpec
+from gdlab.engine import hosts
 from gdlab.engine.groups import Form
 from gdlab.engine.resident import Resident
 from gdlab.errors import InputError
@@ -102,6 +103,22 @@ class Case:
     @cached_property
     def largest_row(self) -> float:
         return self.design.largest_row
+
+    @cached_property
+    def total_weight(self) -> float:
+        """`n`, if each row were repeated as often as its weight says."""
+        if (weights := self.design.row_weights) is None:
+            return self.n
+        return float(hosts.total(weights.sum()) if self.in_parts else weights.sum())
+
+    @cached_property
+    def largest_repeated_row(self) -> float:
+        """`largest_row`, likewise."""
+        if (design := self.design).row_weights is None:
+            return self.largest_row
+        once = replace(design, row_weights=np.sign(design.row_weights))
+        longest = once.largest_row / (self.n * once.shares.max())
+        return longest * (self.total_weight if self.reduction == "sum" else 1)
 
     @cached_property
     def least_squares(self) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The names that formulas may use, each computed when a formula first asks for it."""
 
+import math
+
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case
 from gdlab.experiment.formulas import Curve, Formula
@@ -7,12 +9,12 @@ from gdlab.model.losses import Loss
 
 
 class Constants:
-    """`mu`, `penalty`, `batch_size` and `steps` are set as they are resolved, in that order."""
+    """`batch_size` and `steps` are set as they are resolved, in that order."""
 
-    def __init__(self, case: Case | None, loss: Loss | None) -> None:
+    def __init__(self, case: Case | None, loss: Loss | None, l2: float = 0.0) -> None:
         self.case, self.loss = case, loss
-        self.mu, self.steps = 0.0, 0
-        self.penalty = 0.0  # what l2 adds to the smoothness, which under `model` is nothing
+        self.mu, self.steps = l2, 0
+        self.penalty = l2  # what l2 adds to the smoothness, which under `model` is nothing
         self.batch_size: int | None = None
 
     def __getitem__(self, name: str) -> float:
@@ -53,3 +55,25 @@ class Constants:
         if resolved < least:
             raise InputError(f"{value} is {resolved:g}, but must be at least {least:g}.", value.key)
         return resolved
+
+
+class ModelConstants(Constants):
+    """Under `model` a row counts as often as its weight says, so repeats pose the same problem.
+
+    A method's formulas count the rows as they are stored, since those are what it draws.
+    """
+
+    weighted = False  # whether the weights have changed the value of a name
+
+    def __getitem__(self, name: str) -> float:
+        stored = super().__getitem__(name)
+        if self.case is None or name not in ("n", "Lmax") or stored == 0:
+            return stored
+        if name == "n":
+            repeated = self.case.total_weight
+        else:
+            repeated = stored * self.case.largest_repeated_row / self.case.largest_row
+        if math.isclose(repeated, stored, rel_tol=1e-12):
+            return stored
+        self.weighted = True
+        return repeated

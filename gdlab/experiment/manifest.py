@@ -38,7 +38,7 @@ def manifest(
         "device_count": len(devices),
         "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
-        "sources": sorted({each.source_digest for each in planner.study.settings} - {""}),
+        "sources": sorted({each["source"] for each in planner.labels()} - {""}),
         "data": data,
         "checks": checks,
         "notes": notes,

@@ -10,7 +10,6 @@ import xxhash
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case, Shelf, Source
-from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.runs import Resolved, Run, count_records, resolve
 from gdlab.experiment.settings import Setting
 from gdlab.experiment.study import Study
@@ -62,6 +61,10 @@ class Planner:
         """The same setting and seed on all training rows."""
         return next(self._named(self._resolve(run.resolved.setting, run.seed, None), [run.seed]))
 
+    def labels(self) -> Iterable[dict[str, Any]]:
+        """Of each setting that has been planned."""
+        return self._labels.values()
+
     def _sharing_data(self, spec: DataSpec | None) -> list[Sequence[int]]:
         seeds = self.study.seeds
         return [[seed] for seed in seeds] if spec and spec.generator else [seeds]
@@ -103,6 +106,8 @@ class Planner:
             data_id, problem_id = self._problem(resolved)
             written = setting.written
             name, source = setting.method.name, setting.source_digest
+            if code := resolved.problem_code + resolved.method_code:
+                source = digest(source, code)
             self._labels[id(setting)] = {
                 "method": name,
                 "setting_id": digest(name, written, source, self.study.timed),
@@ -122,7 +127,7 @@ class Planner:
             data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
             if resolved.case:
                 self.sources.setdefault(data_id, resolved.case.source)
-            code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
+            code = resolved.problem_code
             problem_id = digest(data_id, [written.get(name) for name in MODEL_KEYS], code)
             self._problems[key] = data_id, problem_id
         return self._problems[key]

@@ -11,9 +11,9 @@ import numpy as np
 
 from gdlab.engine.sampling import steps_per_epoch
 from gdlab.errors import InputError, unknown_name
-from gdlab.experiment import formulas
+from gdlab.experiment import formulas, revisions
 from gdlab.experiment.cases import Case
-from gdlab.experiment.constants import Constants
+from gdlab.experiment.constants import Constants, ModelConstants
 from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.recipes import Lifter, Template
 from gdlab.experiment.settings import MethodSpec, ModelSpec, Record, Setting, Value, argument_column
@@ -46,6 +46,9 @@ class Resolved:
     template: Template
     numbers: tuple[int | float, ...]
     columns: dict[str, Any]  # the resolved values, for the runs table
+    # What the config's text does not settle about the problem, and about the method.
+    problem_code: list[str]
+    method_code: list[str]
 
     @property
     def keeps_iterates(self) -> bool:
@@ -79,10 +82,10 @@ class Run:
 def resolve(setting: Setting, case: Case | None) -> Resolved:
     model, method = setting.model, setting.method
     loss, function, shape = _objective(model, case)
-    constants = Constants(case, loss)
-    l2 = constants.mu = constants.number(model.l2)
-    l1 = constants.number(model.l1) if model.l1 else 0.0
-    constants.penalty = l2
+    of_model = ModelConstants(case, loss)
+    l2 = of_model.mu = of_model.number(model.l2)
+    l1 = of_model.number(model.l1) if model.l1 else 0.0
+    constants = Constants(case, loss, l2)
     builtin = _builtin(method)
     batch_size = constants.batch_size = _batch_size(method, builtin, constants)
     epoch = steps_per_epoch(case.n if case else 1, batch_size)
@@ -99,9 +102,12 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
         "epochs": steps / epoch,
     }
     columns |= {f"tolerance.{name}": limit for name, limit in tolerance.items()}
+    problem_code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
+    problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
+    method_code = revisions.of_builtin(method.use) if builtin else []
     return Resolved(
         setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
-        tolerance, template, tuple(lifter.numbers), columns,
+        tolerance, template, tuple(lifter.numbers), columns, problem_code, method_code,
     )  # fmt: skip
 
 

@@ -65,6 +65,10 @@ class Setting:
     written: Mapping[str, Any]
     source_digest: str  # of all the user's code that it uses; "" if none
 
+    @property
+    def own_code(self) -> bool:
+        return bool(self.source_digest)
+
 
 _SHARED_KEYS = {each.name for each in fields(ModelSpec)} | {"data", "dtype", "record"}
 
