@@ -2,7 +2,7 @@
 #   make test PYTHON=python3.12 VENV=.venv312
 PYTHON ?= python3
 VENV ?= .venv
-# Further requirements to install, such as PINS='jax==0.10.1 jaxlib==0.10.1'.
+# Further requirements to install. For the lowest versions: PINS="$(python3 .ci/lowest.py | xargs)"
 PINS ?=
 BIN := $(VENV)/bin
 
