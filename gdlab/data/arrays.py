@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gdlab.data.files import DAMAGED, size_limit
+from gdlab.data.files import DAMAGED
 from gdlab.data.rows import Matrix
 from gdlab.errors import InputError
 
@@ -77,15 +77,10 @@ def read_npz(content: bytes, path: Path) -> dict[str, np.ndarray]:
     """The arrays X and, if it is there, y. Nothing is unpickled."""
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            names, size = archive.files, sum(each.file_size for each in archive.zip.infolist())
-            fits = size <= size_limit(len(content))
-            found = {name: archive[name] for name in ("X", "y") if fits and name in names}
+            names = archive.files
+            found = {name: archive[name] for name in ("X", "y") if name in names}
     except (*DAMAGED, MemoryError) as error:
         raise InputError(f"{path.name} cannot be read as .npz: {error}") from None
-    if not fits:
-        raise InputError(f"{path.name} unpacks to {size:,} bytes, which is past the limit.")
-    if "[Content_Types].xml" in names or "mimetype" in names:
-        raise InputError(f"{path.name} is a spreadsheet. Save the sheet as CSV.")
     if "X" not in found:
         raise InputError(f"{path.name} needs arrays named X and y, but holds {names[:10]}.")
     return found

@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gdlab.data.spellings import MISSING
+
 Decimal = Literal[".", ","]
 
-MISSING = ["", "?", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"]
-MISSING += ["NaN", "nan", "NAN", "NULL", "null", "Null"]
+# The text reader leaves the quotes on these cells, which are missing only among numbers.
+QUOTED_MARKS = {f'"{mark}"': mark for mark in MISSING if mark}
+BLANK = " \t\r\n\xa0"
 PROBE_ROWS = 1000
 # Both Arrow and Python's `re` read these pieces.
 CURRENCY = r"[$€£¥]"
@@ -36,8 +39,8 @@ def probe(column: pa.Array) -> pa.Array:
 
 def clean(column: pa.Array) -> pa.Array:
     """Without the blanks around each cell, and null where it is marked missing."""
-    text = pc.utf8_trim(column, " \t\r\n\xa0")
-    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+    text = pc.utf8_trim(column, BLANK)
+    return pc.if_else(pc.is_in(text, pa.array([*MISSING, *QUOTED_MARKS])), None, text)
 
 
 def count(column: pa.Array, pattern: str) -> int:

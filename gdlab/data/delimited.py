@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,11 +13,13 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from gdlab import words
-from gdlab.data.cells import MISSING, Decimal, clean, decimal_mark, plain_numbers, probe
+from gdlab.data.cells import QUOTED_MARKS, Decimal, clean, decimal_mark, plain_numbers, probe
+from gdlab.data.columns import fold
 from gdlab.data.header import is_comment
 from gdlab.data.layout import Layout, find_layout, single_separators, trimmed
 from gdlab.data.limits import MAX_COLUMNS
 from gdlab.data.spec import DataSpec
+from gdlab.data.spellings import MISSING
 from gdlab.data.table import Table
 from gdlab.errors import InputError
 
@@ -30,7 +33,9 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
         layout = find_layout(text, origin, spec)
         if layout.written > MAX_COLUMNS:
             raise InputError(f"{origin} has over {MAX_COLUMNS:,} columns, the limit.")
-        parsed, lines, decimal = _read_rows(text, layout, origin, spec.decimal)
+        text, delimiter = single_separators(text, layout.separator)
+        text, quotes_words = _keep_quotes_of_marks(text, delimiter)
+        parsed, lines, decimal = _read_rows(text, delimiter, layout, origin, spec)
     except (csv.Error, pa.ArrowException) as error:
         raise InputError(f"{origin} cannot be read as a table: {error}") from None
     columns = [column.combine_chunks() for column in parsed.columns]
@@ -47,7 +52,9 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
     names, columns = _named_columns(columns, layout, locate)
     _refuse_total(columns[0], locate)
     separator = SEPARATOR_NAMES.get(layout.separator, repr(layout.separator))
-    table = Table(origin, names, columns, locate, decimal, layout.separator)
+    table = Table(
+        origin, names, columns, locate, decimal, layout.separator, quotes_words=quotes_words
+    )
     table.notes = (
         f"{origin} has {separator} between cells"
         + ", decimal commas" * (table.decimal == ",")
@@ -58,12 +65,26 @@ def read_delimited(text: bytes, origin: str, spec: DataSpec) -> Table:
     return table
 
 
+def _keep_quotes_of_marks(text: bytes, delimiter: str) -> tuple[bytes, bool]:
+    """The text in which a cell "NA" parses with its quotes, and whether any word is quoted.
+
+    Arrow drops quotes, and they are what tells North America from a missing value.
+    """
+    if b'"' not in text:
+        return text, False
+    marks = "|".join(map(re.escape, QUOTED_MARKS))
+    # Arrow searches far faster than `re`, and most files have no such cell.
+    if not pc.match_substring_regex(pa.scalar(text, pa.large_binary()), marks).as_py():
+        return text, re.search(rb'"\w+"', text[:HEAD_BYTES]) is not None
+    edge = rf"[^{re.escape(delimiter)}\r\n]"
+    return re.sub(rf"(?<!{edge})({marks})(?!{edge})".encode(), rb'""\1""', text), True
+
+
 def _read_rows(
-    text: bytes, layout: Layout, origin: str, decimal: Decimal | None
+    text: bytes, delimiter: str, layout: Layout, origin: str, spec: DataSpec
 ) -> tuple[pa.Table, np.ndarray, Decimal | None]:
     """The cells, the line on which each row starts, and the decimal mark if it is known."""
-    text, delimiter = single_separators(text, layout.separator)
-    start = 0
+    decimal, start = spec.decimal, 0
     for _ in range(layout.first_line - 1):
         start = text.index(b"\n", start) + 1
     body, quoted = pa.py_buffer(text)[start:], text.find(b'"', start) >= 0
@@ -90,7 +111,10 @@ def _read_rows(
                 invalid_row_handler=handler,
             ),
             arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=types, null_values=MISSING, decimal_point=mark or "."
+                check_utf8=False,
+                column_types=types,
+                null_values=[*MISSING, *QUOTED_MARKS],
+                decimal_point=mark or ".",
             ),
         )
 
@@ -100,7 +124,7 @@ def _read_rows(
         # A long file is faster read with the types of its head. Any surprise undoes the attempt.
         with suppress(pa.ArrowInvalid):
             head = parse(body[: head_end - start], as_text)
-            types, mark = _plain_types(head, delimiter, decimal)
+            types, mark = _plain_types(head, delimiter, layout, spec)
             table, decimal = parse(body, types, mark), mark
     if table is None:
         table = parse(body, as_text, handler=set_aside)
@@ -113,18 +137,34 @@ def _read_rows(
 
 
 def _plain_types(
-    head: pa.Table, delimiter: str, decimal: Decimal | None
+    head: pa.Table, delimiter: str, layout: Layout, spec: DataSpec
 ) -> tuple[dict[str, pa.DataType], Decimal | None]:
     columns = [clean(column.combine_chunks()) for column in head.columns]
-    decimal = decimal or decimal_mark(probe(pa.concat_arrays(columns)))
+    decimal = spec.decimal or decimal_mark(probe(pa.concat_arrays(columns)))
+    coded = _coded_columns(columns, layout, spec)
     # Between semicolons, 1.234 needs the evidence of the whole file.
     number = pa.int64() if decimal is None and delimiter == ";" else pa.float64()
     types = {}
-    for name, column in zip(head.column_names, columns, strict=True):
+    for j, (name, column) in enumerate(zip(head.column_names, columns, strict=True)):
         values = plain_numbers(column.drop_null(), decimal)
         plain = values is not None and len(values) and (np.abs(values) < 2**53).all()
-        types[name] = number if plain else pa.large_string()
+        types[name] = number if plain and j not in coded else pa.large_string()
     return types, decimal
+
+
+def _coded_columns(columns: list[pa.Array], layout: Layout, spec: DataSpec) -> set[int]:
+    """The columns of levels and of classes, where 250.1 and 250.10 may be different values."""
+    asked = [*spec.categorical, *[spec.label] * (spec.weight is None)]  # proportions are numbers
+    names = {fold(str(column)) for column in asked}
+    header = dict(enumerate(layout.header or []))
+    kept = [j for j, each in enumerate(columns) if header.get(j) or each.null_count < len(each)]
+    return {
+        j
+        for position, j in enumerate(kept)
+        if fold(header.get(j, f"x{position}")) in names
+        or position in asked
+        or position - len(kept) in asked
+    }
 
 
 def _with_mended(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from gdlab.data.rows import Matrix
 from gdlab.data.schema import Schema, extract
 from gdlab.data.sources import from_python, open_file
 from gdlab.data.spec import DataSpec
+from gdlab.data.spellings import identity
 from gdlab.errors import InputError
 
 
@@ -62,6 +64,10 @@ class Encoding:
         hints = DataSpec(features=tuple(schema.input_names) if schema.given_names else None)
         if self.separator and self.separator not in ",;\t|  ":  # the usual ones are found anew
             hints = replace(hints, separator=self.separator)
+        values = chain(self.labelling.labels, *schema.levels.values())
+        if any(isinstance(each, str) and not isinstance(identity(each), str) for each in values):
+            # Codes such as 250.10 must stay text, whichever column they turn up in.
+            hints = replace(hints, categorical=tuple(range(schema.width)))
         try:
             source = open_file(path, hints, schema.width, schema.index_base)
         except InputError as error:
@@ -101,14 +107,15 @@ def read_for_prediction(
     """A row for each row of a file, DataFrame or matrix, in the model's columns and its own units.
 
     The class numbers are None without a label column, and -1 where a row's label is empty or
-    was left out by `data.classes`. With `keep_empty`, a cell that has no mean to fill it is NaN.
+    was left out by `data.classes`. A model of proportions gets those instead, as floats. With
+    `keep_empty`, a cell that has no mean to fill it is NaN.
     """
     fitted = Encoding.from_json(encoding)
     is_path = isinstance(data, str | os.PathLike)
     source = fitted.open(Path(data)) if is_path else from_python(data, None, "the data")
     if notes is not None:
         notes += source.notes
-    found = extract(source, fitted.schema, weighted=False)
+    found = extract(source, fitted.schema, fitted.labelling.labels, weighted=False)
     fill = None if fitted.fill is None else np.array(fitted.fill)
     advice = "Fill it in, or train with data.missing: mean." if fill is None else None
     empty_rows(found.X, fitted.schema, source.locate, None if keep_empty else advice)

@@ -2,13 +2,15 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import re
 import zlib
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from gdlab.data.limits import FREE_BYTES, MAX_BYTES, MAX_INFLATION
 from gdlab.errors import InputError, did_you_mean
@@ -19,6 +21,26 @@ DAMAGED = (
     OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, BadZipFile,
     lzma.LZMAError, zlib.error,
 )  # fmt: skip
+# Each name has its suffixes, and the bytes that such a file starts with.
+OTHER_FORMATS: dict[str, tuple[tuple[str, ...], tuple[bytes, ...]]] = {
+    "an old or binary Excel workbook": ((".xls", ".xlsb"), (b"\xd0\xcf\x11\xe0",)),
+    "an OpenDocument spreadsheet": ((".ods",), ()),
+    "a Numbers spreadsheet": ((".numbers",), ()),
+    "a Word document": ((".doc", ".docx"), ()),
+    "an SPSS file": ((".sav", ".zsav"), (b"$FL2", b"$FL3")),
+    "a SAS file": ((".sas7bdat", ".xpt"), (b"HEADER RECORD*",)),
+    "an R data file": ((".rds", ".rda", ".rdata"), (b"RDX2", b"RDX3")),
+    "a MATLAB 7.3 file (save -v7 writes the other kind)": ((), (b"MATLAB 7.3",)),
+    "an HDF5 file": ((".h5", ".hdf5"), (b"\x89HDF",)),
+    "a Feather file": ((".feather", ".arrow"), (b"ARROW1",)),
+    "a Python pickle": ((".pkl", ".pickle", ".joblib", ".pt"), (b"\x80\x04", b"\x80\x05")),
+    "an SQLite database": ((), (b"SQLite format",)),
+    "a PDF document": ((), (b"%PDF",)),
+    "a picture": ((), (b"\x89PNG", b"\xff\xd8\xff")),
+    "a zip archive": ((), (b"PK\x03\x04",)),
+    "an archive": ((".tar", ".tgz", ".7z", ".rar", ".zst"), ()),
+    "a compressed file whose name lacks .gz, .bz2 or .xz": ((), (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")),
+}
 
 
 def size_limit(stored: int) -> int:
@@ -49,8 +71,33 @@ def read_bytes(path: Path) -> bytes:
     return b"".join(pieces)
 
 
+def zip_members(content: bytes, path: Path) -> list[str]:
+    """The names in an archive, as .npz and .xlsx files are, if it is small enough to unpack."""
+    try:
+        with ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+    except DAMAGED as error:
+        raise InputError(f"{path.name} is a damaged archive: {error}") from None
+    size = sum(member.file_size for member in members)
+    if size > size_limit(len(content)):
+        raise InputError(f"{path.name} unpacks to {size:,} bytes, which is past the limit.")
+    return [member.filename for member in members]
+
+
+def refuse_other_formats(content: bytes, path: Path) -> None:
+    """Names the format of a file that is not text, by its suffix or else by its first bytes."""
+    by_suffix = (name for name, (ends, _) in OTHER_FORMATS.items() if path.suffix.lower() in ends)
+    by_start = (name for name, (_, starts) in OTHER_FORMATS.items() if content.startswith(starts))
+    if name := next(chain(by_suffix, by_start), None):
+        raise InputError(
+            f"{path.name} is {name}, which gdlab does not read. Get the table out of it as CSV, "
+            ".xlsx, Parquet or .npz."
+        )
+
+
 def as_text(content: bytes, path: Path) -> bytes:
     """UTF-8 without a byte-order mark, in which every line ends with a line feed."""
+    original = content
     if b"\r" in content and re.search(rb"\r[^\n]", content):
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
@@ -59,6 +106,7 @@ def as_text(content: bytes, path: Path) -> bytes:
     except UnicodeDecodeError as error:
         bad = error.start
     if bad >= 0:
+        refuse_other_formats(original, path)
         line = content.count(b"\n", 0, bad) + 1
         advice = 'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
         raise InputError(f"{path.name}, line {line}: this is not UTF-8 text. {advice}")

@@ -28,6 +28,10 @@ def from_matrix(
     return _table(origin, names, [_arrow(column) for column in X.T], labels)
 
 
+def from_labels(labels: Any) -> Table:
+    return _table("the labels", None, [_arrow(labels)], None)
+
+
 def read_parquet(content: bytes, origin: str, decimal: Decimal | None) -> Table:
     from pyarrow import parquet
 
@@ -86,7 +90,12 @@ def _table(
 ) -> Table:
     factors = frozenset(j for j, each in enumerate(columns) if pa.types.is_dictionary(each.type))
     simple = [_simple(column) for column in columns]
-    return Table(origin, names, simple, _by_row(origin), decimal, labels=labels, factors=factors)
+    ranks = {
+        j: columns[j].indices.fill_null(0).to_numpy() for j in factors if columns[j].type.ordered
+    }
+    return Table(
+        origin, names, simple, _by_row(origin), decimal, labels=labels, factors=factors, ranks=ranks
+    )
 
 
 def _by_row(origin: str) -> Callable[[int], str]:

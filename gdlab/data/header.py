@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from gdlab.data.cells import EXPONENT, GROUP, MISSING, PREFIX, SUFFIX
+from gdlab.data.cells import EXPONENT, GROUP, PREFIX, SUFFIX
 from gdlab.data.columns import fold
+from gdlab.data.spellings import MISSING
 from gdlab.errors import InputError
 
 # Stricter than cells.NUMBER_LIKE, since `inf`, `(1)` or `1_2` may well name a column.
@@ -86,6 +87,16 @@ def find_header(
             for j, cell in enumerate([records[at].cells[0].lstrip("# "), *records[at].cells[1:]])
         )
 
+    def fits(at: int) -> bool:
+        return len(records[at].cells) <= width
+
+    def rank(at: int) -> tuple[int, ...]:
+        return fits(at), not is_comment(records[at].cells), records[at].filled
+
+    def could_be_header(at: int) -> bool:
+        numbers, words = kinds(records[at])
+        return words > numbers and fits(at) and not is_comment(records[at].cells)
+
     first = next((at for at in range(len(records)) if is_data(at)), len(records))
     top = range(min(first + 1, len(records)))
     full = [at for at in top if is_full(at)]
@@ -94,13 +105,17 @@ def find_header(
     start = min([*full, *spans, first])
     if declared is False:
         return None, start
+    # What an empty line sets off from a later line of names is a title.
+    last = next(filter(could_be_header, reversed(full)), 0)
+    full = [at for at in full if records[at].line - at >= records[last].line - last]
     named = [at for at in top if wanted and hits(at) and 2 * records[at].filled > width]
     if named:
-        at = max(named, key=lambda at: (at in full, hits(at), records[at].filled))
+        # A title may use a column's name as one of its words.
+        at = max(named, key=lambda at: (at in full, fits(at), hits(at), rank(at)))
         return records[at], at + 1
     worded = [at for at in full if at < first and not kinds(records[at])[0]]
     if worded or (declared and full):
-        at = max(worded or full[:1], key=lambda at: _header_rank(records[at], width))
+        at = max(worded or full[:1], key=rank)
         return records[at], at + 1
     at = start
     if at == len(records):
@@ -114,10 +129,6 @@ def find_header(
             "data.header",
         )
     return (records[at], at + 1) if verdict else (None, at)
-
-
-def _header_rank(record: Record, width: int) -> tuple[int, ...]:
-    return len(record.cells) <= width, not is_comment(record.cells), record.filled
 
 
 def _names_text_columns(records: list[Record], numeric: set[int]) -> bool | None:

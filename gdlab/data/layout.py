@@ -33,8 +33,11 @@ def single_separators(text: bytes, separator: str) -> tuple[bytes, str]:
     if separator == WIDE_BLANKS:
         return re.sub(rb"[ \t]{2,}", b"\t", re.sub(rb"(?m)^[ \t]+", b"", text)), "\t"
     if separator != BLANKS:
-        if b'"' in text and b' "' in text:  # Arrow takes a quote after a blank for plain text
-            quoted_cell = rb'(?<![^%b\n]) *("[^"]*(?:""[^"]*)*")' % re.escape(separator.encode())
+        # Arrow takes a quote after a blank for plain text, and keeps the blanks after one.
+        if b'"' in text and (b' "' in text or b'" ' in text):
+            quoted_cell = rb'(?<![^%b\n]) *("[^"]*(?:""[^"]*)*")(?: +(?![^%b\r\n]))?' % (
+                (re.escape(separator.encode()),) * 2
+            )
             text = re.sub(quoted_cell, rb"\1", text)
         return text, separator
     raw = np.frombuffer(text.translate(bytes.maketrans(b"\t\r", b"  ")), np.uint8)

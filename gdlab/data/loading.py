@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdlab import words
-from gdlab.data import collection, ranges, splits
+from gdlab.data import collection, ranges, spellings, splits
 from gdlab.data.arrays import Arrays, as_vector
 from gdlab.data.bundled import BUNDLED
+from gdlab.data.coded import Coded
 from gdlab.data.dataset import Dataset
 from gdlab.data.encoding import Encoding
-from gdlab.data.labels import Coded, fit_labels
+from gdlab.data.labels import fit_labels
+from gdlab.data.proportions import as_outcomes
+from gdlab.data.rows import Rows
 from gdlab.data.schema import extract, fit_arrays
 from gdlab.data.sources import open_file, unpack
 from gdlab.data.spec import DataSpec
@@ -60,7 +63,9 @@ def load(
             raise InputError(f"{source.origin} has no labels.")
         labels = pooled(found.labels) if pooled else found.labels
         locate = (lambda _: source.origin) if pooled else source.locate
-        labelling = fit_labels(labels, spec, source.origin, locate, from_file)
+        weighted = found.weights is not None
+        labelling = fit_labels(labels, spec, source.origin, locate, from_file, weighted)
+        notes += spellings.remarks(labels, "the labels")
         encoding = Encoding(schema, labelling, spec.polynomial)
         if not isinstance(source, Arrays):
             encoding = replace(encoding, separator=source.separator, decimal=source.decimal)
@@ -68,7 +73,8 @@ def load(
         if schema.levels and len(train.y) < found.X.shape[0]:
             schema, X = schema.without_unused_levels(train.X)
             encoding, train = replace(encoding, schema=schema), replace(train, X=X)
-        if from_file and not pooled and train.y.min() == train.y.max():
+        one_class = train.y.min() == train.y.max() and train.y[0] % 1 == 0
+        if from_file and not pooled and one_class:
             raise InputError(f"the rows kept of {source.origin} have only one class.")
     with _blaming("data.test" if spec.test is not None else None):
         if second is not None and spec.test is not None:
@@ -79,16 +85,35 @@ def load(
         test = None
         if second is not None:
             notes += second.notes
-            test = usable_rows(extract(second, schema), second, encoding, spec, notes)
-    total, folds = len(train.y), None
-    if isinstance(spec.test, int | float):
-        held = splits.hold_out(train.y, spec.test, np.random.default_rng([spec.seed, 0]))
-        train, test = take(train, ~held), take(train, held)
-    if spec.folds is not None:
-        folds = splits.assign_folds(train.y, spec.folds, np.random.default_rng([spec.seed, 1]))
+            found = extract(second, schema, labelling.labels)
+            test = usable_rows(found, second, encoding, spec, notes)
+    total = len(train.y)
+    train, test, folds = _divided(train, test, spec, labelling.proportions)
     dataset = Dataset(spec, notes, encoding, train, test, folds)
     notes[:0] = describe(dataset, source.origin, total, None if second is None else second.origin)
     return dataset
+
+
+def _divided(
+    train: Rows, test: Rows | None, spec: DataSpec, proportions: bool
+) -> tuple[Rows, Rows | None, np.ndarray | None]:
+    """The training rows, the test rows, and each training row's fold."""
+
+    def strata(rows: Rows) -> np.ndarray:
+        return np.zeros(len(rows.y), int) if proportions else rows.y
+
+    folds = None
+    if isinstance(spec.test, int | float):
+        held = splits.hold_out(strata(train), spec.test, np.random.default_rng([spec.seed, 0]))
+        train, test = take(train, ~held), take(train, held)
+    if spec.folds is not None:
+        rng = np.random.default_rng([spec.seed, 1])
+        folds = splits.assign_folds(strata(train), spec.folds, rng)
+    if not proportions:
+        return train, test, folds
+    # This comes last, so that a row's successes and failures are never on two sides of a split.
+    train, origins = as_outcomes(train)
+    return train, test and as_outcomes(test)[0], None if folds is None else folds[origins]
 
 
 @contextmanager
@@ -122,7 +147,14 @@ def describe(
     width = len(dataset.features)
     lines = [f"Read {origin}: {words.count(total, 'row')}, {words.count(width, 'feature')}."]
     counts = counts or np.bincount(train.y, minlength=len(classes)).tolist()
-    if len(classes) == 2:
+    if dataset.fitted.labelling.proportions:
+        assert train.weights is not None
+        lines.append(
+            f"The labels are proportions: {train.weights @ train.y:,.6g} of the "
+            f"{train.weights.sum():,.6g} training trials are positive. Each row counts as two, "
+            "for its successes and its failures."
+        )
+    elif len(classes) == 2:
         lines.append(
             f"The positive label is {classes[1]} ({counts[1]:,} of the training rows), "
             f"against {classes[0]} ({counts[0]:,})."

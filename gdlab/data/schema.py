@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gdlab.data.arrays import Arrays, numbered
+from gdlab.data.coded import Coded, code_numbers
 from gdlab.data.columns import Names
-from gdlab.data.labels import Coded, code_numbers
 from gdlab.data.rows import Matrix
-from gdlab.data.spec import DataSpec
+from gdlab.data.spec import DataSpec, Label
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Schema:
     levels: dict[str, list] = field(default_factory=dict)  # by the name of a categorical column
     label: int | None = None
     weight: int | None = None
+    verbatim: bool = False  # whether the levels came with types, as a DataFrame's do
 
     @property
     def names(self) -> Sequence[str]:
@@ -117,11 +118,14 @@ def choose_inputs(names: Names, spec: DataSpec, label: int | None) -> tuple[int 
     return weight, inputs
 
 
-def extract(source: Arrays | Table, schema: Schema, weighted: bool = True) -> Extract:
+def extract(
+    source: Arrays | Table, schema: Schema, known: Sequence[Label] = (), weighted: bool = True
+) -> Extract:
+    """`known` has the training data's labels, where `source` is other data."""
     if not isinstance(source, Arrays) or schema.levels or schema.label is not None:
         from gdlab.data.tabular import extract_table
 
-        return extract_table(source, schema, weighted)
+        return extract_table(source, schema, known, weighted)
     X, weights = source.X, None
     if X.shape[1] == schema.width:
         if schema.weight is not None and weighted:
@@ -130,14 +134,14 @@ def extract(source: Arrays | Table, schema: Schema, weighted: bool = True) -> Ex
     elif X.shape[1] != len(schema.input_positions):
         problem = f"has {X.shape[1]:,} columns, but the training data has {schema.width:,}."
         raise InputError(f"{source.origin} {problem}")
-    return Extract(X, code_labels(source.labels), weights)
+    return Extract(X, code_labels(source.labels, known), weights)
 
 
-def code_labels(labels: np.ndarray | None) -> Coded | None:
+def code_labels(labels: np.ndarray | None, known: Sequence[Label]) -> Coded | None:
     if labels is None:
         return None
     if labels.dtype.kind in "biuf":
         return code_numbers(labels)
-    from gdlab.data.frames import from_matrix
+    from gdlab.data.frames import from_labels
 
-    return from_matrix(labels[:, None], "the labels").coded(0)
+    return from_labels(labels).coded(0, known)

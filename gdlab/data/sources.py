@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gdlab.data import ranges
 from gdlab.data.arrays import Arrays, as_matrix, as_vector, read_npz
-from gdlab.data.files import as_text, read_bytes
+from gdlab.data.files import as_text, read_bytes, refuse_other_formats, zip_members
 from gdlab.data.libsvm import is_libsvm, read_libsvm
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
     from gdlab.data.table import Table
+
+# Before Stata 13, a file starts with its version, its byte order and a 1.
+STATA = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
+ARFF = re.compile(rb"(?i)(\s|%[^\n]*\n)*+@relation\s")
 
 
 def open_file(
@@ -25,8 +32,13 @@ def open_file(
         return ranges.read_range(path, spec)
     content = read_bytes(path)
     if content.startswith(b"PK\x03\x04"):
-        found = read_npz(content, path)
-        return from_python(found["X"], found.get("y"), path.name)
+        return _open_archive(content, path, spec)
+    if content.startswith(b"MATLAB 5.0 MAT-file"):
+        return _open_matlab(content, path.name)
+    if STATA.match(content):
+        from gdlab.data.formats import read_stata
+
+        return read_stata(content, path.name)
     if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content):
         from gdlab.data.frames import read_parquet
 
@@ -34,11 +46,38 @@ def open_file(
     if content.startswith(b"\x93NUMPY"):
         raise InputError(f"{path.name} is a .npy file, which is read in place. Unpack it first.")
     content = as_text(content, path)
+    if ARFF.match(content):
+        from gdlab.data.formats import read_arff
+
+        return read_arff(content, path.name)
     if spec.separator is None and is_libsvm(content, expected=base is not None):
         return read_libsvm(content, path.name, width, base)
     from gdlab.data.delimited import read_delimited
 
     return read_delimited(content, path.name, spec)
+
+
+def _open_archive(content: bytes, path: Path, spec: DataSpec) -> Arrays | Table:
+    members = zip_members(content, path)
+    if "xl/workbook.xml" in members:
+        from gdlab.data.formats import read_excel
+
+        return read_excel(content, path.name, spec)
+    if not any(member.endswith(".npy") for member in members):
+        refuse_other_formats(content, path)
+    found = read_npz(content, path)
+    return from_python(found["X"], found.get("y"), path.name)
+
+
+def _open_matlab(content: bytes, origin: str) -> Arrays | Table:
+    """A matrix without a vector of labels is a table, with the labels in one of its columns."""
+    from gdlab.data.formats import read_matlab
+    from gdlab.data.frames import from_matrix
+
+    X, y = read_matlab(content, origin)
+    if y is None and isinstance(X, np.ndarray):
+        return from_matrix(X, origin)
+    return from_python(X, y, origin)
 
 
 def is_frame(value: Any) -> bool:
@@ -48,6 +87,9 @@ def is_frame(value: Any) -> bool:
 def from_python(X: Any, y: Any, origin: str) -> Arrays | Table:
     matrix = X if is_frame(X) else as_matrix(X, origin)
     labels = None if y is None else as_vector(y, matrix.shape[0], f"y of {origin}")
+    column = y.iloc[:, 0] if is_frame(y) else y
+    if getattr(getattr(column, "dtype", None), "ordered", False):
+        labels = sys.modules["pandas"].Series(column)  # an array would lose the categories' order
     if not is_frame(X) and matrix.dtype.kind == "f":
         return Arrays(matrix, labels, origin)
     from gdlab.data import frames

@@ -1,7 +1,8 @@
 """A table of columns that are read as numbers or as levels when asked."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,8 +11,10 @@ import pyarrow.compute as pc
 
 from gdlab.data import cells
 from gdlab.data.arrays import numbered
-from gdlab.data.labels import Coded, code_numbers
+from gdlab.data.coded import Coded, code_numbers, plain_number
 from gdlab.data.limits import MAX_LEVELS
+from gdlab.data.spec import Label
+from gdlab.data.spellings import MISSING, are_quantities, merge_slips
 from gdlab.errors import InputError
 
 
@@ -25,8 +28,10 @@ class Table:
     separator: str | None = None  # set for delimited text alone
     labels: np.ndarray | None = None  # given beside the table
     factors: frozenset[int] = frozenset()  # columns whose type says that they are categorical
+    ranks: dict[int, np.ndarray] = field(default_factory=dict)  # of ordered categories, by row
+    quotes_words: bool = False  # whether the file quotes its text, so that a bare NA is no word
     notes: tuple[str, ...] = ()
-    _coded: dict[int, Coded] = field(default_factory=dict, init=False)
+    _written: dict[int, Coded] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         texts = [cells.probe(each) for j, each in enumerate(self.columns) if self.is_text(j)]
@@ -37,6 +42,11 @@ class Table:
     @property
     def names(self) -> tuple[str, ...]:
         return self.given_names or numbered(len(self.columns))
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether the columns came with types, so that their text is meant as it stands."""
+        return self.separator is None
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -53,7 +63,7 @@ class Table:
         return found
 
     def holds_numbers(self, j: int) -> bool:
-        if not self.is_text(j):
+        if j in self.factors or not self.is_text(j):
             return j not in self.factors
         head = self.columns[j][:50]
         plain = not head.null_count and cells.plain_numbers(head, self.decimal) is not None
@@ -85,30 +95,67 @@ class Table:
             raise self._not_a_number(j, int(failed.argmax()), decimal or own)
         return values
 
-    def coded(self, j: int) -> Coded:
-        if j not in self._coded:
-            self._coded[j] = self._code(j)
-        return self._coded[j]
+    def coded(self, j: int, known: Sequence[Label] = (), exact: bool = False) -> Coded:
+        """The column's labels or levels. To be matched with `known` ones, they stay as spelt.
 
-    def _code(self, j: int) -> Coded:
+        With `exact`, an unknown word such as NA is a value all the same, and not a missing one.
+        """
+        if j not in self._written:
+            self._written[j] = self._as_written(j)
+        column = self._written[j]
+        if self.is_text(j):
+            column = self._interpreted(column, known, exact)
+        return column.ordered_by(self.ranks[j]) if j in self.ranks else column
+
+    def _as_written(self, j: int) -> Coded:
         column = self.columns[j]
         if not self.is_text(j):
-            exact = not column.null_count
-            return code_numbers(column.to_numpy(zero_copy_only=False) if exact else self.numbers(j))
+            whole = not column.null_count
+            return code_numbers(column.to_numpy(zero_copy_only=False) if whole else self.numbers(j))
         written = column.dictionary_encode()
-        tidied = cells.clean(written.dictionary).dictionary_encode()
-        if len(tidied.dictionary) > 10 * MAX_LEVELS:
+        if len(written.dictionary) > 10 * MAX_LEVELS:
             raise InputError(
-                f"{self.origin}: {self.names[j]!r} has {len(tidied.dictionary):,} different "
+                f"{self.origin}: {self.names[j]!r} has {len(written.dictionary):,} different "
                 "values, like a continuous measurement or names; that is too many for classes."
             )
-        rows = Coded(written.indices.fill_null(-1).to_numpy(), [])
-        codes = rows.mapped(tidied.indices.fill_null(-1).to_pylist())
-        numbers, failed = cells.formatted_numbers(tidied.dictionary, self.decimal)
-        if len(numbers) and not failed.any() and np.abs(numbers).max() < 2**53:
-            merged = code_numbers(numbers)
-            return Coded(Coded(codes, []).mapped(merged.codes.tolist()), merged.values)
-        return Coded(codes, [" ".join(text.split()) for text in tidied.dictionary.to_pylist()])
+        codes = written.indices.fill_null(-1).to_numpy()
+        return Coded(codes, written.dictionary.to_pylist(), self.verbatim)
+
+    def _interpreted(self, column: Coded, known: Sequence[Label], exact: bool) -> Coded:
+        """Numbers where every cell is one and nothing is lost by it, and otherwise words."""
+        known_words = {value for value in known if isinstance(value, str)}
+        cleaned = cells.clean(pa.array(column.values, pa.large_string()))
+        numbers, failed = cells.formatted_numbers(cleaned, self.decimal)
+        only_numbers = not failed.any() and not (np.abs(numbers) >= 2**53).any()
+        if only_numbers and not known_words:
+            texts, distinct = cleaned.drop_null().unique(), np.unique(numbers[~np.isnan(numbers)])
+            same = not self.verbatim and are_quantities(texts.to_pylist(), distinct.tolist())
+            if known or same or len(distinct) == len(texts):
+                return column.renamed([plain_number(number) for number in numbers.tolist()])
+        among_numbers = only_numbers and not np.isnan(numbers).all()
+
+        def word(cell: str) -> str | None:
+            text = " ".join(cell.split())
+            mark = cells.QUOTED_MARKS.get(text, text)
+            if mark not in MISSING:
+                return text
+            is_text = self.verbatim or mark != text
+            if known and not exact:
+                is_word = mark in known_words and (is_text or not self.quotes_words)
+            else:
+                is_word = is_text and (mark in known_words or not among_numbers)
+            return mark if mark and is_word else None
+
+        words = [word(cell) for cell in column.values]
+        if not self.verbatim:
+            return column.renamed(words) if known else merge_slips(column.renamed(words))
+        # Blanks count where they alone tell two values apart.
+        uses = Counter(words)
+        apart = (
+            cell if cell in known_words or (text and uses[text] > 1 and not known) else text
+            for cell, text in zip(column.values, words, strict=True)
+        )
+        return column.renamed(list(apart))
 
     def _own_decimal(self, j: int) -> cells.Decimal | None:
         column = self.columns[j]

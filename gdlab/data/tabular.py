@@ -1,24 +1,26 @@
 """From a table to a matrix: which columns are features, and their one-hot levels."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gdlab import words
-from gdlab.data import cells
+from gdlab.data import cells, spellings
 from gdlab.data.arrays import Arrays
+from gdlab.data.coded import Coded
 from gdlab.data.columns import Names, fold
 from gdlab.data.frames import from_matrix
-from gdlab.data.labels import MANY, Coded, distinct, identity
+from gdlab.data.labels import MANY
 from gdlab.data.limits import MAX_CELLS, MAX_LEVELS
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Extract, Schema, check_labelled_once, choose_inputs, code_labels
-from gdlab.data.spec import DataSpec
+from gdlab.data.spec import DataSpec, Label
 from gdlab.data.table import Table
 from gdlab.data.transforms import BLOCK_CELLS
-from gdlab.errors import InputError, unknown_name
+from gdlab.errors import InputError
 
 WRITERS_INDEX = re.compile(r"unnamed: ?0(\.\d+)?|row[._ ]?names?|\.\.\.1|x\.\d|level_0")
 IDENTIFIER = re.compile(
@@ -70,7 +72,9 @@ def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, li
         shown = [f"{name} (against {each[0]})" for name, each in levels.items()]
         notes.append(f"One-hot columns: {words.listed(shown, MOST_LISTED)}.")
     base = source.index_base if isinstance(source, Arrays) else None
-    schema = Schema(len(table.names), table.given_names, base, inputs, levels, label, weight)
+    schema = Schema(
+        len(table.names), table.given_names, base, inputs, levels, label, weight, table.verbatim
+    )
     if not schema.features():
         raise InputError(" ".join([f"{table.origin} has no column to use as a feature.", *notes]))
     return table, schema, notes
@@ -112,32 +116,33 @@ def _mostly_different(column: Any) -> bool:
 
 
 def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
-    levels = list(distinct(column).values())
-    if len(levels) == 1:  # genotypes such as AA, Aa and aa differ in case alone
-        levels = sorted(set(column.values), key=str)
+    levels = spellings.in_order(column)
     if not 0 < len(levels) <= MAX_LEVELS:
         problem = f"column {name!r} has {len(levels):,} levels; it needs 1 to {MAX_LEVELS:,}."
         raise InputError(f"{problem} Leave it out with data.features.")
-    if merged := sorted(set(column.values) - set(levels)):
-        notes.append(
-            f"In column {name!r}, other spellings of a level: {words.listed(merged, MOST_LISTED)}."
-        )
+    notes += spellings.remarks(column, f"column {name!r}")
     return levels
 
 
-def extract_table(source: Arrays | Table, schema: Schema, weighted: bool) -> Extract:
+def extract_table(
+    source: Arrays | Table, schema: Schema, known: Sequence[Label], weighted: bool
+) -> Extract:
     table = as_table(source)
     where = _match_columns(table, schema)
 
     def block(j: int, name: str) -> tuple[np.ndarray, int | None]:
         if name not in schema.levels:
             return table.numbers(where[j]), None
-        return _level_numbers(table, where[j], schema.levels[name]), len(schema.levels[name]) - 1
+        levels = schema.levels[name]
+        worded = table.is_text(where[j]) and isinstance(levels[0], str)
+        exact = schema.verbatim and table.verbatim and worded
+        return _level_numbers(table, where[j], levels, exact), len(levels) - 1
 
     blocks = list(map(block, schema.input_positions, schema.input_names))
-    labels = table.coded(where[schema.label]) if schema.label in where else None
+    labels = table.coded(where[schema.label], known) if schema.label in where else None
     weights = table.numbers(where[schema.weight]) if weighted and schema.weight in where else None
-    return Extract(_assemble(blocks, len(table)), labels or code_labels(table.labels), weights)
+    labels = labels or code_labels(table.labels, known)
+    return Extract(_assemble(blocks, len(table)), labels, weights)
 
 
 def _match_columns(table: Table, schema: Schema) -> dict[Any, int]:
@@ -163,15 +168,14 @@ def _match_columns(table: Table, schema: Schema) -> dict[Any, int]:
     )
 
 
-def _level_numbers(table: Table, j: int, levels: list[Any]) -> np.ndarray:
-    column = table.coded(j)
-    exact = {level: number for number, level in enumerate(levels)}
-    alike = {identity(level): number for number, level in enumerate(levels)}
-    numbers = [exact.get(value, alike.get(identity(value), -1)) for value in column.values]
+def _level_numbers(table: Table, j: int, levels: list[Any], exact: bool) -> np.ndarray:
+    column = table.coded(j, levels, exact)
+    found = spellings.find(column.values, levels, exact)
+    numbers = [-1 if number is None else number for number in found]
     if -1 in numbers:
         position = numbers.index(-1)
         place = f"{table.locate(column.first_row(position))}, column {table.names[j]!r}"
-        problem = unknown_name("level", column.values[position], levels)
+        problem = spellings.not_found("level", column.values[position], levels)
         raise InputError(f"{place}: {problem} The training data has no other level.")
     return column.mapped(numbers)
 

@@ -56,8 +56,10 @@ def usable_rows(
         problem = f"a row weight must be a finite number from 0, not {rows.weights[row]}."
         raise InputError(f"{locate(row)}: {problem}", "data.weight")
 
-    advice = None if spec.missing else "Set data.missing to drop or mean."
-    gaps = empty_rows(rows.X, encoding.schema, locate, advice)
+    advice = "Set data.missing to drop or mean."
+    if encoding.schema.levels and encoding.separator:
+        advice += ' A level that is spelt NA needs quotes in the file: "NA".'
+    gaps = empty_rows(rows.X, encoding.schema, locate, None if spec.missing else advice)
     if spec.missing == "drop":
         leave_out(np.bincount(gaps, minlength=len(rows.y)) > 0, "with empty cells")
     elif len(gaps):

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from gdlab.data import ranges, transforms
+from gdlab.data.coded import Coded
 from gdlab.data.dataset import Dataset
 from gdlab.data.hashing import DIGEST_ROWS
-from gdlab.data.labels import Coded
 from gdlab.data.loading import describe, load
 from gdlab.data.rows import Rows, Split
 from gdlab.data.spec import DataSpec
@@ -101,6 +101,7 @@ def _read_part(spec: DataSpec) -> _Part:
     _require(blocks >= count, f"{spec.path.name} has too few rows to share out")
     start, stop = (DIGEST_ROWS * (blocks * (hosts.index() + i) // count) for i in (0, 1))
     own = load(spec, opened=ranges.read_range(spec.path, spec, slice(start, stop)), pooled=_pooled)
+    _require(not own.fitted.labelling.proportions, "its labels are proportions")
     rows, weights = own.raw_train, own.raw_train.weights
     left_out = any(note.startswith("Left out column") for note in own.notes)
     weight = len(rows.y) if weights is None else weights.sum()
@@ -120,12 +121,13 @@ def _read_part(spec: DataSpec) -> _Part:
 
 def _pooled(labels: Coded) -> Coded:
     """The labels of all parts, as often as they occur but in no order."""
+    _require(not labels.ordered, "its labels are ordered categories")
     counts: dict[Any, int] = {}
     for values, own in hosts.gather("labels", [labels.values, labels.counts().tolist()]):
         for value, count in zip(values, own, strict=True):
             counts[value] = counts.get(value, 0) + count
     codes = np.arange(len(counts), dtype=np.int32)
-    return Coded(np.repeat(codes, list(counts.values())), list(counts))
+    return replace(labels, codes=np.repeat(codes, list(counts.values())), values=list(counts))
 
 
 def _scaling(rows: Rows, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -54,7 +54,6 @@ def test_positive_and_classes():
     pair = of(X, y, classes=("d", "b"), positive=("b",))
     assert pair.classes == ("d", "b")
     assert pair.split().train.X[:, 0].tolist() == [1, 3, 5, 7]
-    assert of(X, ["Y", "yes", "n", "No"] * 2).split().train.y.tolist() == [1, 1, 0, 0] * 2
 
 
 @pytest.mark.parametrize(
