@@ -10,6 +10,7 @@ import xxhash
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case, Shelf, Source
+from gdlab.experiment.conditioning import Conditioner
 from gdlab.experiment.runs import Resolved, Run, count_records, resolve
 from gdlab.experiment.settings import Setting
 from gdlab.experiment.study import Study
@@ -30,6 +31,7 @@ class Planner:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
         self.sources: dict[str, Source] = {}  # the first of each data_id
         self._shelf = Shelf()
+        self._conditioner = Conditioner()
         self._loaded: dict[tuple[int, int], Source] = {}
         self._cases: dict[tuple[Source, int | None, bool, str], Case] = {}
         self._labels: dict[int, dict[str, Any]] = {}
@@ -84,7 +86,8 @@ class Planner:
         key = self._source(setting.data, seed), fold, model.intercept, model.reduction
         if key not in self._cases:
             self._cases[key] = self.case_type(*key)
-        return resolve(setting, self._cases[key])
+        case = self._cases[key]
+        return resolve(self._conditioner.set_up(setting, case), case)
 
     def _source(self, spec: DataSpec | None, seed: int) -> Source:
         key = id(spec), seed if spec and spec.generator else 0

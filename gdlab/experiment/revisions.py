@@ -9,6 +9,7 @@ METHOD_REVISIONS: dict[str, int] = {}
 
 # These words are hashed into ids, so rewording one renames runs.
 WEIGHTED_PENALTY = "a penalty's formula counts a weighted row as its repeats"
+PRECONDITIONED = "the solver is preconditioned"
 
 
 def of_builtin(name: str) -> list[str]:

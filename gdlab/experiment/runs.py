@@ -13,6 +13,7 @@ from gdlab.engine.sampling import steps_per_epoch
 from gdlab.errors import InputError, unknown_name
 from gdlab.experiment import formulas, revisions
 from gdlab.experiment.cases import Case
+from gdlab.experiment.conditioning import is_preconditioned
 from gdlab.experiment.constants import Constants, ModelConstants
 from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.recipes import Lifter, Template
@@ -105,6 +106,7 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
     problem_code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
     problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
     method_code = revisions.of_builtin(method.use) if builtin else []
+    method_code += [revisions.PRECONDITIONED] * is_preconditioned(setting)
     return Resolved(
         setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
         tolerance, template, tuple(lifter.numbers), columns, problem_code, method_code,
