@@ -14,12 +14,16 @@ import pyarrow.compute as pc
 from gdlab import words
 from gdlab.data.encoding import read_for_prediction
 from gdlab.errors import InputError
-from gdlab.report import labels
+from gdlab.report import failures, labels
 from gdlab.report.geometry import class_scores
 from gdlab.report.selection import Ranking
-from gdlab.store import Stored
+from gdlab.store import Stored, history
 
 CSV_BLOCK_ROWS = 1 << 16
+UNFINISHED = (
+    "the last config's best setting has no finished run on all training rows. "
+    "Run the study again to finish it, or choose a run with --run."
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Model:
         return Model(stored, run)
 
     def title(self) -> str:
-        ranking, run_id = Ranking.of(self.stored), self.run["run_id"]
+        ranking, run_id = Ranking(self.stored), self.run["run_id"]
         return f"run {run_id} ({ranking.names.title(ranking.runs.set_index('run_id').loc[run_id])})"
 
     def predict(self, data: Any, threshold: float = 0.5) -> tuple[pd.DataFrame, list[str]]:
@@ -64,7 +68,7 @@ class Model:
             else:
                 chosen = scores.argmax(axis=1)
                 probability = np.exp(-_surprise(scores, chosen))
-            loss = {} if y is None else {"loss": np.where(y < 0, np.nan, _surprise(scores, y))}
+            loss = {} if y is None else {"loss": np.where(y < 0, np.nan, _loss(scores, y))}
         if (empty := np.isnan(probability)).any():
             notes.append(f"No prediction for {words.count(empty.sum(), 'row')} with empty cells.")
         prediction = pd.Categorical.from_codes(np.where(empty, -1, chosen), classes)
@@ -80,6 +84,14 @@ def _check_threshold(threshold: float, classes: int) -> None:
             f"a threshold needs two classes, and this model has {classes}. "
             "To set one class against the rest, train with data.positive."
         )
+
+
+def _loss(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each row's cross-entropy against its class number, or against its proportion."""
+    if y.dtype.kind != "f":
+        return _surprise(scores, y)
+    negative = np.zeros(len(y), int)
+    return (1 - y) * _surprise(scores, negative) + y * _surprise(scores, negative + 1)
 
 
 def _surprise(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -111,8 +123,13 @@ def _cell(label: Any) -> str:
 
 
 def selected_run(stored: Stored) -> str:
-    """The id of the one run to predict with."""
-    ranking = Ranking.of(stored)
+    """The id of the one run to predict with: the best of those that the last command asked for."""
+    runs = stored.table("runs")
+    if len(runs) and not (latest := history.of_last_command(stored)).all():
+        if not latest.any():
+            raise InputError(UNFINISHED)
+        stored = Stored(stored.tables | {"runs": runs[latest]}, stored.manifest)
+    ranking = Ranking(stored)
     leaders = ranking.leaders()
     leaders = leaders[leaders["edition"] == leaders["edition"].max()]
     run = ranking.model_of(leaders.index[0])
@@ -127,10 +144,8 @@ def selected_run(stored: Stored) -> str:
             f"with --run. The best of each problem:{choices}"
         )
     if run["status"] == "diverged":
-        raise InputError("every run diverged, so there is no model. Try a smaller learning_rate.")
+        why = map(words.plain, failures.divergence(ranking))
+        raise InputError(" ".join(["every run diverged, so there is no model.", *why]))
     if run["status"] == "interrupted" or pd.notna(run["fold"]):
-        raise InputError(
-            "the best setting has no finished run on all training rows. "
-            "Run the study again to finish it, or choose a run with --run."
-        )
+        raise InputError(UNFINISHED)
     return str(run["run_id"])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gdlab import store
 from gdlab.errors import InputError
+from gdlab.store import history
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +49,7 @@ class Results:
         from gdlab.report.selection import Ranking
         from gdlab.report.tables import best_settings
 
-        return best_settings(Ranking.of(self.stored))
+        return best_settings(Ranking(self.stored))
 
     def summary(self) -> str:
         from gdlab.report.summary import summary
@@ -81,7 +82,10 @@ class Results:
 
 
 def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Results:
-    """Opens a results folder, or pools several. Runs none of the user's code."""
+    """Opens a results folder, or pools several. Runs none of the user's code.
+
+    Where code or data has changed since a run, its `method` says so: "mine (earlier code 3fa91c)".
+    """
     if not all(isinstance(each, str | os.PathLike) for each in (path, *more)):
         raise InputError("gdlab.load takes each folder as an argument: gdlab.load(a, b).")
-    return Results(store.pool([path, *more]))
+    return Results(history.with_earlier_marked(store.pool([path, *more])))

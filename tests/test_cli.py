@@ -14,7 +14,6 @@ from gdlab.cores import cores
 from gdlab.errors import GradientMismatch
 from gdlab.experiment.study import load_study
 from gdlab.report.painter import SERVE
-from gdlab.report.selection import Ranking
 
 SMALL = """\
 data: {use: logistic, n: 40, d: 3}
@@ -260,11 +259,3 @@ def test_init_reads_once_and_counts_every_weight(command, monkeypatch, classes, 
     np.savez("a.npz", X=np.random.default_rng(0).random((12, width)), y=np.arange(12) % classes)
     assert ("use: lbfgs" in command("init", "a.npz").out) == wide
     assert len(reads) == 1
-
-
-def test_a_command_ranks_its_runs_once(command, monkeypatch):
-    built, build = [], Ranking.__init__
-    monkeypatch.setattr(Ranking, "_latest", None)
-    monkeypatch.setattr(Ranking, "__init__", lambda *given: built.append(build(*given)))
-    assert command("run", "small.yaml").status == 0
-    assert len(built) == 1

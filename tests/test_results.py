@@ -7,6 +7,7 @@ import pytest
 import gdlab
 from gdlab import store
 from gdlab.prediction import selected_run
+from gdlab.report.selection import Ranking
 from tests.report.studies import sweep
 from tests.synthetic import run, stored
 
@@ -19,11 +20,11 @@ def test_the_summary_says_what_was_read_and_what_won():
     assert ["gd", "1", "0.301", "0.001", "0.8", "5"] in map(str.split, text.splitlines())
 
 
-def test_the_summary_of_a_large_study_fits_a_screen():
+def test_the_summary_of_a_large_study_shows_every_winner():
     rows = [run(f"m{i % 9}", l2=i // 9, learning_rate=r) for i in range(900) for r in (1, 2)]
     lines = gdlab.Results(stored(rows)).summary().splitlines()
-    assert len(lines) <= 40 and max(map(len, lines)) <= 100
-    assert any("888 more" in line for line in lines)
+    assert max(map(len, lines)) <= 100
+    assert sum(line.startswith("  m") for line in lines) == 1 + 900
 
 
 def test_names_stay_text_in_a_terminal_and_a_notebook():
@@ -71,7 +72,7 @@ def test_a_changed_file_is_kept_and_ranked_apart_in_a_real_folder(tmp_path):
     assert "different data" in both.summary()
 
 
-def test_other_features_of_the_same_rows_are_ranked_together(tmp_path):
+def test_features_that_the_last_config_dropped_are_ranked_apart_and_never_predict(tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{a},{b},{int(a * a + b * b > 1.4)}" for a, b in rng.normal(size=(100, 2))]
     (tmp_path / "rows.csv").write_text("\n".join(["a,b,y", *rows]))
@@ -81,7 +82,13 @@ def test_other_features_of_the_same_rows_are_ranked_together(tmp_path):
         for edit in ({"polynomial": 2}, {}, {"features": ["a"]})
     ]
     together = gdlab.load(tmp_path / "out")
-    assert selected_run(together.stored) == made[0].runs["run_id"][0]
+    assert selected_run(together.stored) == made[2].runs["run_id"][0]
+    winners = [made[i].runs["setting_id"][0] for i in (0, 2)]
+    assert together.best()["setting_id"].tolist() == winners
+    assert Ranking(together.stored).featured("weights")["setting_id"] == winners[1]
+    # The first release's folders do not record the last command's settings.
+    del together.manifest["last_command"]
+    assert selected_run(together.stored) == made[2].runs["run_id"][0]
     assert "different data" not in together.summary()
     assert "Features: a, b." in made[1].summary()
 

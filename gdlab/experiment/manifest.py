@@ -39,6 +39,11 @@ def manifest(
         "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
         "sources": sorted({each["source"] for each in planner.labels()} - {""}),
+        "last_command": {
+            "setting_id": sorted({each["setting_id"] for each in planner.labels()}),
+            "problem_id": sorted({each["problem_id"] for each in planner.labels()}),
+            "seed": list(planner.study.seeds),
+        },
         "data": data,
         "checks": checks,
         "notes": notes,

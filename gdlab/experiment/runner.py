@@ -10,6 +10,7 @@ from gdlab.engine import hosts
 from gdlab.engine.devices import numerics
 from gdlab.experiment import cluster, hosting
 from gdlab.experiment.checkpoints import Checkpoints
+from gdlab.experiment.collinearity import add_collinear_columns
 from gdlab.experiment.device_choice import devices_for
 from gdlab.experiment.grouping import Job, plan_jobs
 from gdlab.experiment.interruption import deferred_interrupts
@@ -60,6 +61,8 @@ def run(
         devices = devices_for(study, runs)
         jobs = plan_jobs(runs, devices, study.timed)
         about = manifest(planner, devices, _compare_gradients(runs), notes)
+        if study.gap or out is not None:  # a bare fit, as the estimator's is, pays for no summary
+            add_collinear_columns(about["data"], runs)
         with open_folder(out) as folder:
             trainer = _Trainer(study, devices, about, folder, progress)
             stored = trainer.complete(runs, jobs)
@@ -144,6 +147,6 @@ def _refits(planner: Planner, runs: Sequence[Run], stored: store.Stored) -> list
         return []
     from gdlab.report.selection import Ranking
 
-    best = Ranking.of(stored).best
+    best = Ranking(stored).best
     winners = zip(best["setting_id"], best["data_id"], strict=True)
     return [planner.refit(folded[winner]) for winner in winners if winner in folded]

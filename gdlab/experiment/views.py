@@ -35,7 +35,7 @@ def views(
     """
     if stored.table("runs").empty:
         return {}
-    ranking = Ranking.of(stored)
+    ranking = Ranking(stored)
     run = ranking.featured("weights")
     if run is None:
         return {}

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from gdlab import words
-from gdlab.report import labels
+from gdlab.report import failures, labels
 from gdlab.report.selection import Ranking
 from gdlab.store.conventions import OTHER_AIMS
 
-MAX_WINNERS_EXAMINED = 8
+MAX_FAR_NOTES = 3
+MAX_NAMED = 6
+MAX_GROUPS_NAMED = 3
 # More of these always helps, so a winner at the edge says nothing about the grid.
 BUDGET_KEYS = ("steps", "epochs", "tolerance")
 # The losses that newton refuses.
@@ -19,77 +21,99 @@ KINKED = ("hinge", "perceptron")
 
 def notes(ranking: Ranking) -> list[str]:
     """The runner's notes, then those that follow from the tables."""
-    found = list(ranking.stored.manifest.get("notes", []))
+    found = [*ranking.stored.manifest.get("notes", []), *_collinear(ranking)]
     settings = ranking.settings
-    if settings["interrupted"].any():
+    if settings["interrupted"][settings["latest"] & ~settings["superseded"]].any():
         found.append("Some runs were interrupted. The same command carries on from where they are.")
     if settings["edition"].nunique() > 1:
         found.append("These runs used different data. Each data set is ranked and drawn apart.")
-    if worse := ranking.worsened.sum():
-        names = settings["series"][ranking.worsened > 0].unique()[:MAX_WINNERS_EXAMINED]
+    found += failures.worsening(ranking) + failures.divergence(ranking)
+    if ranking.best["test_chose"].any():
         found.append(
-            f"{words.count(worse, 'run')} of {', '.join(names)} ended with a higher objective "
-            "than at the start. What would help there: a smaller learning_rate."
+            "The test rows chose among these settings, so their scores are called validation "
+            "scores and flatter the winner. With data.folds as well, they would be a true test."
         )
-    edges: dict[tuple[str, str, str], dict[str, None]] = {}
-    for index, winner in ranking.best.head(MAX_WINNERS_EXAMINED).iterrows():
-        if winner["diverged"]:
-            found.append(
-                f"Every setting of {winner['series']} has runs that diverged. "
-                "Try a smaller learning_rate."
-            )
-        elif not ranking.worsened[index]:
-            for edge in _edges(ranking, index, winner):
-                edges.setdefault(edge, {})[winner["series"]] = None
-    for (key, side, beyond), methods in edges.items():
-        found.append(
-            f"The best {key} for {', '.join(methods)} is at the edge of its grid: the {side} "
-            f"tried. A {beyond} one may do better."
-        )
-    found += _far_from_optimum(ranking)
+    found += [*_edges(ranking), *_far_from_optimum(ranking)]
     return [words.plain(note) for note in dict.fromkeys(found)]
 
 
-def _edges(ranking: Ranking, index: int, winner: pd.Series) -> Iterator[tuple[str, str, str]]:
-    settings = ranking.settings
-    rivals = settings[
-        (settings["contest"] == winner["contest"]) & (settings["series"] == winner["series"])
-    ]
-    solved = winner["gap"] <= 1e-10 * max(1.0, abs(winner["objective"]))
-    for key in ranking.names.swept[winner["series"]]:
-        if key.startswith(BUDGET_KEYS) or (solved and not labels.is_problem_key(key)):
-            continue
-        values = ranking.resolved(rivals, key)
-        if values is None or values.nunique() < 2:
-            continue
-        own = values[index]
-        if (rivals["cost"][(values != own) & (rivals["lost"] == 0)] <= winner["cost"]).any():
-            continue  # a tie: the score has levelled off
-        if own == values.max():
-            yield key, "largest", "larger"
-        elif own == values.min() and own != 0 and (key, own) != ("batch_size", 1):
-            yield key, "smallest", "smaller"
+def _collinear(ranking: Ranking) -> Iterator[str]:
+    found: dict[str, None] = {}
+    for index, leader in ranking.leaders().drop_duplicates("data_id").iterrows():
+        if groups := ranking.data_of(leader).get("collinear"):
+            named = [words.listed(group, MAX_NAMED, counted=True) for group in groups]
+            listed = words.listed(named, MAX_GROUPS_NAMED, "({})".format, counted=True)
+            data = ranking.names.data[index]
+            found[(named[0] if len(named) == 1 else listed) + f" in {data}" * bool(data)] = None
+    if found:
+        yield (
+            f"These columns are collinear: {'; '.join(found)}. They share one effect between "
+            "them, so none of their weights means anything alone."
+        )
 
 
-def _far_from_optimum(ranking: Ranking) -> list[str]:
-    """Speaks of the first leading problem where no setting comes within about 1% of the optimum."""
-    settings = ranking.settings
-    for problem in ranking.leaders()["problem"].head(MAX_WINNERS_EXAMINED):
-        rivals = settings[(settings["problem"] == problem) & (settings["lost"] == 0)]
-        rivals = rivals[rivals["gap"].notna() & (rivals["step"] > 0) & ~rivals["partial"]]
-        aiming = [i for i in rivals.index if ranking.written[i].get("use") not in OTHER_AIMS]
-        if not aiming:
+def _edges(ranking: Ranking) -> Iterator[str]:
+    """Names every winner that is the largest or the smallest value tried."""
+    best = ranking.best
+    winners = best.index[(best["diverged"] == 0) & (best["worsened"] == 0)]
+    contests = best["series"].value_counts()
+    for key in dict.fromkeys(key for keys in ranking.names.swept.values() for key in keys):
+        if key.startswith(BUDGET_KEYS):
             continue
-        index = rivals["gap"][aiming].idxmin()
-        gap, objective = rivals.loc[index, ["gap", "objective"]]
-        if gap > 0.01 * max(abs(objective - gap), 0.1) and not ranking.worsened[index]:
-            where = ranking.names.problem_label(index)
-            return [
-                f"The best run{f' with {where}' if where else ''} is still far from the optimum: "
-                f"its objective is {labels.number(objective, 3)}, with a gap of "
-                f"{labels.number(gap, 3)}. What would help: {_remedies(ranking, index)}."
+        for (side, beyond), at_edge in _at_edges(ranking, key).items():
+            places: dict[str, list[str]] = {}
+            for index in winners[winners.isin(at_edge)]:
+                if key in ranking.names.swept[series := ranking.series[index]]:
+                    where = ranking.names.problem_label(index) * int(contests[series] > 1)
+                    places.setdefault(series, []).append(where)
+            named = [
+                name + f" ({'; '.join(dict.fromkeys(where))})" * any(where)
+                for name, where in places.items()
             ]
-    return []
+            if named:
+                yield (
+                    f"The best {key} for {', '.join(named)} is at the edge of its grid: the {side} "
+                    f"tried. A {beyond} one may do better."
+                )
+
+
+def _at_edges(ranking: Ranking, key: str) -> dict[tuple[str, str], pd.Index]:
+    """The settings that alone are best among their rivals, at either end of this key's values."""
+    if labels.is_problem_key(key):
+        rivals, scope, score = ranking.best_of(ranking.settings), "contest", ["standing"]
+    else:
+        rivals, scope, score = ranking.settings, "problem", ["cost", "shortfall", "effort"]
+    values = ranking.numbers(key)[rivals.index]
+    grid = [rivals[scope], rivals["series"]]
+    low, high = (values.groupby(grid).transform(end) for end in ("min", "max"))
+    # Where another value scores the same, the score has levelled off.
+    equals = [*grid, *(rivals[name] for name in ["lost", *score])]
+    alone = (values.groupby(equals).transform("nunique") == 1) & (low < high)
+    lowest_possible = (values == 0) | ((values == 1) & (key in ("batch_size", "data.polynomial")))
+    return {
+        ("largest", "larger"): rivals.index[alone & (values == high)],
+        ("smallest", "smaller"): rivals.index[alone & (values == low) & ~lowest_possible],
+    }
+
+
+def _far_from_optimum(ranking: Ranking) -> Iterator[str]:
+    """Names the leading problems where no setting comes within about 1% of the optimum."""
+    settings = ranking.settings
+    aiming = np.array([each.get("use") not in OTHER_AIMS for each in ranking.written])
+    rivals = settings[aiming & settings["problem"].isin(ranking.leaders()["problem"])]
+    rivals = rivals[(rivals["lost"] == 0) & (rivals["step"] > 0) & ~rivals["partial"]]
+    nearest = rivals.sort_values(["problem", "gap"]).drop_duplicates("problem")
+    optimum = (nearest["objective"] - nearest["gap"]).abs().clip(lower=0.1)
+    far = nearest[(nearest["gap"] > 0.01 * optimum) & (nearest["worsened"] == 0)]
+    for index, row in far.head(MAX_FAR_NOTES).iterrows():
+        where, remedies = ranking.names.problem_label(index), _remedies(ranking, index)
+        yield (
+            f"The best run{f' with {where}' if where else ''} is still far from the optimum: "
+            f"its objective is {labels.number(row['objective'], 3)}, with a gap of "
+            f"{labels.number(row['gap'], 3)}."
+        ) + f" What would help: {remedies}." * bool(remedies)
+    if others := [ranking.names.problem_label(index) for index in far.index[MAX_FAR_NOTES:]]:
+        yield f"The best run is far from the optimum with each of these too: {'; '.join(others)}."
 
 
 def _remedies(ranking: Ranking, index: int) -> str:
@@ -98,12 +122,14 @@ def _remedies(ranking: Ranking, index: int) -> str:
     per_row = run["L"] / (run["n"] if written.get("reduction") == "sum" else 1)
     if not written.get("data.standardize") and not per_row < 10 and "objective" not in written:
         remedies.append("data.standardize: true")
+    curve = ranking.stored.rows("curves", [run["run_id"]])["objective"].to_numpy()
+    changes = np.diff(curve[(len(curve) - 1) // 2 :])
     if run["status"] in ("converged", "no_minimiser"):
         remedies.append("a smaller tolerance")
-    else:
+    elif (np.abs(changes) > ranking.progress.at[run.name, "error"]).any():
         remedies.append("more steps" if "steps" in written else "more epochs")
-    curve = ranking.stored.rows("curves", [run["run_id"]])["objective"].to_numpy()
-    if (np.diff(curve[len(curve) // 2 :]) > 0).any():
+    # A rise that is small beside the gap is not what keeps the run from the optimum.
+    if (changes > 0.01 * run["gap"]).any() and failures.takes_rate(ranking, index):
         remedies.append("a smaller or decaying learning_rate, since the objective goes up and down")
     if written.get("use") != "newton" and written.get("loss") not in KINKED:
         remedies.append("use: newton")

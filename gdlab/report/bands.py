@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gdlab.report.selection import MAXIMISED
+from gdlab.report.scoring import MAXIMISED
 from gdlab.store import run_positions
 
 QUANTILES = (0.1, 0.5, 0.9)

@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from gdlab import words
 from gdlab.errors import InputError, unknown_name
 from gdlab.report import style
 from gdlab.report.bands import WORST, Band, Curves
-from gdlab.report.selection import MAX_COMPARED, MAXIMISED, Ranking
+from gdlab.report.progress import CLOCKS
+from gdlab.report.scoring import MAXIMISED
+from gdlab.report.selection import MAX_COMPARED, Ranking
 from gdlab.report.style import Entry, Picture
 from gdlab.report.theory import gd_bound
 from gdlab.store import Stored
 
 MAX_NAMED = 21
-CLOCKS = ("step", "passes", "seconds")
 
 
 def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
-    ranking, curves = Ranking.of(stored), stored.table("curves")
+    ranking = Ranking(stored)
+    curves = ranking.stored.table("curves")
     if y == "gap":
         y = progress_column(ranking.settings)
     for name in (x, y):
@@ -92,8 +95,7 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
 
 
 def progress_column(settings: pd.DataFrame) -> str:
-    known = settings["gap"].notna() | (settings["diverged"] == settings["runs"])
-    return "gap" if known.all() and _filled(settings, "gap") else "objective"
+    return "gap" if _filled(settings, "gap") else "objective"
 
 
 def draw(
@@ -126,6 +128,10 @@ def draw(
         if y == "gap" and x != "seconds" and (by_method or len(bands) == 1):
             bounds += _draw_bound(ax, ranking, index, band, look["color"], limits)
     ax.set_xlabel(style.NAMES.get(x, x))
+    absent = [legend_text(ranking, i, problem) for i in settings.index if i not in bands]
+    if absent:
+        text = f"not drawn, with no {y}: {words.listed(absent, 2, counted=True)}"
+        bounds.append((Line2D([], [], linestyle="none"), text))
     return [*list(entries.values())[:MAX_NAMED], *bounds]
 
 

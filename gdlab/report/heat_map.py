@@ -10,7 +10,8 @@ from matplotlib.patches import Patch
 
 from gdlab import words
 from gdlab.report import curves, labels, style
-from gdlab.report.selection import MAXIMISED, Ranking
+from gdlab.report.scoring import MAXIMISED
+from gdlab.report.selection import Ranking
 from gdlab.report.style import Entry, Picture
 
 MAX_HEAT_MAPS = 3
@@ -26,7 +27,9 @@ def heat_maps(ranking: Ranking) -> Iterator[Picture]:
     drawn = 0
     for index, winner in winners.iterrows():
         own = settings[(settings["series"] == winner["series"]) & ~settings["partial"]]
-        own = own[own["edition"] == winner["edition"]]
+        data = ranking.names.data
+        same_data = np.array([data[i] == data[index] for i in own.index], dtype=bool)
+        own = own[same_data & (own["edition"] == winner["edition"])]
         measure = winner["select"]
         if measure in ("objective", "gap"):
             measure = curves.progress_column(own)
@@ -41,6 +44,7 @@ def heat_maps(ranking: Ranking) -> Iterator[Picture]:
         if len(cells) >= 4 and cells[measure].notna().any():
             drawn += 1
             held = labels.describe(ranking.written[index], (k for k in sizes if k not in keys))
+            held = ", ".join(filter(None, [data[index], held]))
             title = winner["series"] + (f": {held}" if held else "")
             yield _heat_map(ranking, cells, keys, measure, title)
 

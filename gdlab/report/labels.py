@@ -20,7 +20,15 @@ def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def describe(setting: Mapping[str, Any], keys: Iterable[str]) -> str:
-    return ", ".join(f"{key}={value(setting[key])}" for key in keys if setting.get(key) is not None)
+    return ", ".join(f"{k}={value_of(setting, k)}" for k in keys if setting.get(k) is not None)
+
+
+def value_of(setting: Mapping[str, Any], key: str) -> str:
+    """The numbers in a formula are rounded as plain ones are, since a sweep writes 14 digits."""
+    text = value(setting[key])
+    if key.startswith("data.") or key.endswith("use"):
+        return text
+    return re.sub(r"\d+\.\d{5,}(e[-+]?\d+)?", lambda match: number(float(match[0])), text)
 
 
 def value(written: Any) -> str:

@@ -24,7 +24,9 @@ def pictures(ranking: Ranking) -> Iterator[Picture]:
         run = ranking.featured(name)
         if run is not None:
             table = ranking.stored.rows(name, [run["run_id"]])
-            yield draw(table, ranking.names.title(run), ranking.classes(run))
+            chose = ranking.settings.at[run["setting"], "test_chose"]
+            rows = "the held-out rows that chose the model" if chose else "the test set"
+            yield draw(table, ranking.names.title(run), ranking.classes(run), rows)
 
 
 def _spreads(ranking: Ranking, run: pd.Series) -> np.ndarray | None:
@@ -78,7 +80,7 @@ def _weights(
     return style.picture("weights", caption, ax, title=title)
 
 
-def _calibration(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+def _calibration(table: pd.DataFrame, title: str, classes: list[str], rows: str) -> Picture:
     ax = style.axes(left=1.55, right=1.15)
     (diagonal,) = ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle="--")
     predicted, observed, n = table[["predicted", "observed", "rows"]].to_numpy().T
@@ -91,12 +93,12 @@ def _calibration(table: pd.DataFrame, title: str, classes: list[str]) -> Picture
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="observed share")
     ax.set_xlabel(f"predicted probability of {of}")
     ax.grid(True)
-    caption = "Calibration on the test set, in bins of a tenth. Bars are 95% intervals."
+    caption = f"Calibration on {rows}, in bins of a tenth. Bars are 95% intervals."
     entries = [(line, "the model"), (diagonal, "perfect calibration")]
     return style.picture("calibration", caption, ax, entries, title)
 
 
-def _confusion(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
+def _confusion(table: pd.DataFrame, title: str, classes: list[str], rows: str) -> Picture:
     k = len(classes)
     counts = np.zeros((k, k))
     counts[table["actual"], table["predicted"]] = table["rows"]
@@ -115,5 +117,5 @@ def _confusion(table: pd.DataFrame, title: str, classes: list[str]) -> Picture:
         if n or k <= 3:
             ink, size = "white" if n > 0.55 * counts.max() else "black", 9 if k <= 3 else 7
             ax.text(column, row, labels.number(n), ha="center", va="center", size=size, color=ink)
-    caption = f"Confusion matrix on the test set: {np.trace(counts) / counts.sum():.1%} are right."
+    caption = f"Confusion matrix on {rows}: {np.trace(counts) / counts.sum():.1%} are right."
     return style.picture("confusion", caption, ax, title=title)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from gdlab.report import labels
 
+SOURCE_KEYS = ("data.name", "data.path", "data.use")
+
 
 class Naming:
     """Takes a `Ranking`'s runs and settings, and each setting as it was written."""
@@ -37,23 +39,42 @@ class Naming:
 
     @cached_property
     def problem_keys(self) -> list[str]:
-        firsts = self.settings.drop_duplicates("problem").index
-        keys = labels.differing([self.written[i] for i in firsts])
+        """The keys on which the problems differ."""
+        keys = labels.differing([self.written[i] for i in self._problems])
         return [key for key in keys if labels.is_problem_key(key) or key == "init"]
 
-    def label(self, setting: int, problem: bool = True, without: str = "") -> str:
+    @cached_property
+    def data(self) -> list[str]:
+        """Each setting's data set by name, or "" throughout where there is only one."""
+        names = [
+            labels.value(next((each[key] for key in SOURCE_KEYS if each.get(key)), "arrays"))
+            for each in self.written
+        ]
+        return names if len(set(names)) > 1 else [""] * len(names)
+
+    def label(self, setting: int, problem: bool = True) -> str:
         """What sets a setting apart from the rest of its method's, with or without its problem."""
-        written = self.written[setting]
-        swept = self.swept[self.series[setting]]
-        own = labels.describe(written, (k for k in swept if k not in (*self.problem_keys, without)))
+        own = labels.describe(self.written[setting], self.own_keys(setting))
         return ", ".join(filter(None, [self.problem_label(setting) if problem else "", own]))
 
+    def own_keys(self, setting: int) -> list[str]:
+        """The keys that its method sweeps within a problem."""
+        return [key for key in self.swept[self.series[setting]] if key not in self.problem_keys]
+
     def problem_label(self, setting: int) -> str:
-        parts = [labels.describe(self.written[setting], self.problem_keys)]
-        if self._editions > 1:
-            parts.append(f"data {self.settings['data_id'].iat[setting][:6]}")
-        return ", ".join(filter(None, parts))
+        rest = labels.describe(self.written[setting], self.keys_beside_data)
+        return ", ".join(filter(None, [self.data[setting], rest]))
 
     @cached_property
-    def _editions(self) -> int:
-        return self.settings["edition"].nunique()
+    def keys_beside_data(self) -> list[str]:
+        """The problem's keys, without those that follow from its data set's name."""
+        by_name: dict[str, list[dict[str, Any]]] = {}
+        for i in self._problems:
+            by_name.setdefault(self.data[i], []).append(self.written[i])
+        varying = {key for written in by_name.values() for key in labels.differing(written)}
+        return [key for key in self.problem_keys if key in varying or not key.startswith("data.")]
+
+    @cached_property
+    def _problems(self) -> list[int]:
+        """The first setting of each."""
+        return self.settings["problem"].drop_duplicates().index.tolist()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from gdlab import words
 from gdlab.report import advice, curves, model, planes, style, summary, sweeps, tables
@@ -20,8 +21,6 @@ from gdlab.report.style import Picture
 from gdlab.store import Stored, write_atomically, writing
 
 MAX_PROBLEMS = 3
-MAX_ROWS = 100
-MAX_DATA_SETS = 8
 TWO_WEIGHTS = "two weights (with two features, set model.intercept: false)"
 NO_ANIMATION = (
     f"There is no animation: it needs {TWO_WEIGHTS}, or two features and record: {{weights: true}}."
@@ -36,7 +35,7 @@ OUR_FILES = re.compile(
 
 def write_report(stored: Stored, folder: str | os.PathLike[str], animate: bool = False) -> Path:
     """Writes `report.html` and `figures/` into the folder, and returns the page's path."""
-    ranking = Ranking.of(stored)
+    ranking = Ranking(stored)
     notes = advice.notes(ranking)
     best = tables.best_settings(ranking)
     files = {"best.csv": tables.as_csv(best).encode(), "best.tex": tables.as_latex(best).encode()}
@@ -71,8 +70,8 @@ def write_report(stored: Stored, folder: str | os.PathLike[str], animate: bool =
         facts=summary.facts(ranking),
         notes=notes,
         caption=tables.caption(ranking),
-        table=tables.cells(best.head(MAX_ROWS)),
-        more_rows=len(best) - MAX_ROWS,
+        table=tables.cells(best),
+        texts=tables.TEXTS,
         figures=figures,
         **_provenance(ranking),
     )
@@ -83,11 +82,17 @@ def _pictures(ranking: Ranking, notes: list[str]) -> Iterator[Picture]:
     settings = ranking.settings
     problems = list(dict.fromkeys([*ranking.leaders()["problem"], *settings["problem"]]))
     if len(problems) > MAX_PROBLEMS:
-        shown = ranking.leaders()["problem"].tolist()[: MAX_PROBLEMS - 1]
-        notes.append(
-            f"Curves are drawn for {len(shown)} of the {len(problems):,} problems. "
-            "results.plot(best=False) draws them all."
-        )
+        leaders = ranking.leaders()
+        data = [ranking.names.data[index] for index in leaders.index]
+        # Each data set has figures before any has a second lot.
+        turn = leaders.groupby(np.array(data)).cumcount().sort_values(kind="stable")
+        room = min(max(len(set(data)), MAX_PROBLEMS - 1), summary.MAX_DATA_SETS)
+        shown = leaders["problem"][turn.index[:room]].tolist()
+        if len(shown) < len(problems):
+            notes.append(
+                f"Curves are drawn for {len(shown)} of the {len(problems):,} problems. "
+                "results.plot(best=False) draws them all."
+            )
         problems = shown
     for problem in problems:
         own = settings[settings["problem"] == problem]
@@ -108,9 +113,10 @@ def _provenance(ranking: Ranking) -> dict[str, Any]:
         "versions": manifest.get("versions", {}),
         "device": f"{manifest.get('device', '')} × {manifest.get('device_count', 1)}",
         "data_sets": [
-            data.get(key, {}) | {"id": key, "check": checks.get(key)} for key in ids[:MAX_DATA_SETS]
+            data.get(key, {}) | {"id": key, "check": checks.get(key)}
+            for key in ids[: summary.MAX_DATA_SETS]
         ],
-        "more_data_sets": len(ids) - MAX_DATA_SETS,
+        "more_data_sets": len(ids) - summary.MAX_DATA_SETS,
         "data_hash": manifest.get("data_hash"),
     }
 

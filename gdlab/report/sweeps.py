@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from gdlab.report import curves, labels, style
 from gdlab.report.bands import Band, final_band
-from gdlab.report.selection import ACROSS_PROBLEMS, Ranking
+from gdlab.report.scoring import ACROSS_PROBLEMS
+from gdlab.report.selection import Ranking
 from gdlab.report.style import Entry, Picture
 
 RATE_KEYS = ("learning_rate", "learning_rate.init_value", "learning_rate.peak_value")
@@ -38,15 +39,10 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     cap = 1e3 * start if start > 0 else np.inf
     limits = curves.scale_y(ax, y, list(bands.values()), curves.gap_floor(runs), cap)
     entries: list[Entry] = []
-    fates = {"x": settings["diverged"], "^": ranking.worsened}
+    fates = {"x": settings["diverged"], "^": settings["worsened"]}
     marked: dict[int, list[str]] = {}  # each method has a row of marks along the top
     for index, band in bands.items():
-        series = settings.at[index, "series"]
-        others = (
-            k
-            for k in ranking.names.swept[series]
-            if k not in (*RATE_KEYS, *ranking.names.problem_keys)
-        )
+        others = (key for key in ranking.names.own_keys(index) if key not in RATE_KEYS)
         held = labels.describe(ranking.written[index], others)
         entries.append(_line(ax, ranking, index, band, limits, f": {held}" if held else ""))
         rates, colour = lines[index], style.look(settings.at[index, "colour"])["color"]
@@ -109,7 +105,7 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
             bands[index] = Band(band.x, band.low, ordered, band.high)
         limits = curves.scale_y(ax, "test_loss", list(bands.values()), 0.0)
         entries = [_line(ax, ranking, index, band, limits) for index, band in bands.items()]
-        if leader in values.index and rivals.at[leader, "select"] in ACROSS_PROBLEMS:
+        if leader in values.index and rivals.at[leader, "across"] in ACROSS_PROBLEMS:
             chosen = ax.axvline(values[leader], color=style.GREY, linewidth=0.8, linestyle="--")
             shown = labels.value(ranking.written[leader].get(key, 0))
             entries.append((chosen, f"selected: {key}={shown}"))
@@ -122,7 +118,7 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
         caption = f"Held-out loss against the {key} penalty, each method at its best setting."
         if rivals["runs"].max() > 1:
             caption += " Lines are means over folds and seeds, and bands run from 10% to 90%."
-        yield style.picture(f"penalty_{key}", caption, ax, entries)
+        yield style.picture(f"penalty_{key}", caption, ax, entries, ranking.names.data[leader])
 
 
 def _line(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gdlab.errors import InputError
+from gdlab.store.history import last_command_of
 from gdlab.store.tables import FORMAT_VERSION, Stored, merge
 
 PRIVATE = ".gdlab"
@@ -43,12 +44,16 @@ def read(path: str | os.PathLike[str]) -> Stored:
 
 
 def pool(paths: Sequence[str | os.PathLike[str]]) -> Stored:
-    """The runs of several folders. A run that one of them completed beats an interrupted copy."""
+    """The runs of several folders. A run that one of them completed beats an interrupted copy.
+
+    Their last commands count as one.
+    """
 
     def add(old: Stored, new: Stored) -> Stored:
         runs = new.table("runs")
         worse = (runs["status"] == "interrupted") & runs["run_id"].isin(old.done())
-        return merge(old, new.only(runs["run_id"][~worse]))
+        pooled = merge(old, new.only(runs["run_id"][~worse]))
+        return Stored(pooled.tables, pooled.manifest | {"last_command": last_command_of(old, new)})
 
     return reduce(add, map(read, paths))
 

@@ -95,6 +95,8 @@ def _stack(top: pd.DataFrame, bottom: pd.DataFrame) -> pd.DataFrame:
 
 def _merge_manifests(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     merged = old | new
+    if "config" in new and "last_command" not in new:
+        merged.pop("last_command", None)
     merged["checks"] = old.get("checks", {}) | new.get("checks", {})
     configs = [*old.get("earlier_configs", []), old.get("config"), *new.get("earlier_configs", [])]
     merged["earlier_configs"] = [

@@ -41,7 +41,8 @@ def test_each_class_weight_meets_its_own_feature(classes, expected):
 def test_runs_that_blew_up_are_advised_a_smaller_rate_alone():
     ranking = Ranking(stored([run(final=1e11, learning_rate=5), run(final=1e78, learning_rate=9)]))
     (note,) = advice.notes(ranking)
-    assert note.startswith("2 runs of gd") and note.endswith("a smaller learning_rate.")
+    assert note.startswith("2 runs ended") and "gd at learning_rate=5, 9." in note
+    assert note.endswith("a smaller learning_rate.")
 
 
 def test_the_step_size_figure_marks_blown_up_runs_and_names_absent_methods():

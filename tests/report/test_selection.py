@@ -25,7 +25,7 @@ def test_the_best_mean_over_seeds_wins_and_accuracy_is_maximised(scores):
         for rate, of_seeds in enumerate(scores)
         for seed, score in enumerate(of_seeds)
     ]
-    assert winners(rows) == [np.mean(scores, axis=1).argmin()]
+    assert winners(rows, select="test_loss") == [np.mean(scores, axis=1).argmin()]
     assert winners(rows, select="test_accuracy") == [np.mean(scores, axis=1).argmax()]
 
 
@@ -133,7 +133,7 @@ def test_newton_is_advised_where_it_would_run(model, advised):
 
 def test_the_best_follows_edits_in_place():
     results = Results(
-        stored([run(learning_rate=1, test_loss=0.1), run(learning_rate=2, test_loss=0.2)])
+        stored([run(learning_rate=r, test_loss=r / 10) for r in (1, 2)], select="test_loss")
     )
     assert results.best()["learning_rate"].tolist() == [1]
     results.runs.loc[0, ["test_loss", "objective"]] = 0.3, -1
