@@ -1,6 +1,5 @@
 """From the user's labels to class numbers."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,16 @@ from gdlab.data.coded import Coded
 from gdlab.data.limits import MAX_CLASSES
 from gdlab.data.proportions import are_proportions
 from gdlab.data.spec import DataSpec, Label
-from gdlab.data.spellings import ANSWERS, MISSING, find, identity, in_order, not_found, sort_key
+from gdlab.data.spellings import (
+    ANSWERS,
+    MISSING,
+    are_like_regions,
+    find,
+    identity,
+    in_order,
+    not_found,
+    sort_key,
+)
 from gdlab.errors import InputError
 
 NO_CLASS = -1
@@ -148,11 +156,10 @@ def _refuse_non_classes(
         )
     # A slip of the keyboard must not turn two classes into three.
     watch_lone = from_file and counts.sum() >= 4 * len(found) and not _are_answers(found)
-    like_regions = all(re.fullmatch("[A-Z]{2}", str(label)) for label in found)  # AS, EU, NA
     for position, label in enumerate(labels.values):
         if isinstance(identity(label), str) and 2 * len(numbers) > len(found):
             fault = "is not a number, as the others are"
-        elif label in MISSING and not like_regions:
+        elif label in MISSING and not are_like_regions(found):
             fault = "may be a class or a missing value"
         elif watch_lone and counts[position] == 1:
             fault = "is in no other row"

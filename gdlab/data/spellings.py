@@ -61,6 +61,11 @@ def are_quantities(texts: Iterable[str], numbers: Sequence[float]) -> bool:
     return all(number % 1 == 0 for number in numbers) or all(0 <= number <= 1 for number in numbers)
 
 
+def are_like_regions(values: Iterable[Label]) -> bool:
+    """Two capitals each, as in AS and EU, among which NA may well be North America."""
+    return all(re.fullmatch("[A-Z]{2}", str(value)) for value in values)
+
+
 def merge_slips(column: Coded) -> Coded:
     """Replaces each spelling that is plainly a slip with the most common one."""
     alike = _grouped(column.values, identity)

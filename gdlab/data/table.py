@@ -100,14 +100,18 @@ class Table:
 
         With `exact`, an unknown word such as NA is a value all the same, and not a missing one.
         """
-        if j not in self._written:
-            self._written[j] = self._as_written(j)
-        column = self._written[j]
+        column = self.written(j)
         if self.is_text(j):
             column = self._interpreted(column, known, exact)
         return column.ordered_by(self.ranks[j]) if j in self.ranks else column
 
-    def _as_written(self, j: int) -> Coded:
+    def written(self, j: int) -> Coded:
+        """The column's distinct cells, before any is read as a number or as missing."""
+        if j not in self._written:
+            self._written[j] = self._distinct_cells(j)
+        return self._written[j]
+
+    def _distinct_cells(self, j: int) -> Coded:
         column = self.columns[j]
         if not self.is_text(j):
             whole = not column.null_count

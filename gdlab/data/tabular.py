@@ -10,7 +10,6 @@ from scipy import sparse
 from gdlab import words
 from gdlab.data import cells, spellings
 from gdlab.data.arrays import Arrays
-from gdlab.data.coded import Coded
 from gdlab.data.columns import Names, fold
 from gdlab.data.frames import from_matrix
 from gdlab.data.labels import MANY
@@ -67,7 +66,7 @@ def fit_table(source: Arrays | Table, spec: DataSpec) -> tuple[Table, Schema, li
         names.get(name)  # refuses a name that two columns have
         inputs.append(j)
         if not is_number:
-            levels[name] = _fit_levels(table.coded(j), name, notes)
+            levels[name] = _fit_levels(table, j, notes)
     if levels:
         shown = [f"{name} (against {each[0]})" for name, each in levels.items()]
         notes.append(f"One-hot columns: {words.listed(shown, MOST_LISTED)}.")
@@ -115,12 +114,15 @@ def _mostly_different(column: Any) -> bool:
     return kinds == len(column) > 2 or (kinds > MANY and 2 * kinds > len(column))
 
 
-def _fit_levels(column: Coded, name: str, notes: list[str]) -> list[Any]:
+def _fit_levels(table: Table, j: int, notes: list[str]) -> list[Any]:
+    column, name = table.coded(j), table.names[j]
     levels = spellings.in_order(column)
     if not 0 < len(levels) <= MAX_LEVELS:
         problem = f"column {name!r} has {len(levels):,} levels; it needs 1 to {MAX_LEVELS:,}."
         raise InputError(f"{problem} Leave it out with data.features.")
     notes += spellings.remarks(column, f"column {name!r}")
+    if spellings.are_like_regions(levels) and "NA" in set(table.written(j).values) - set(levels):
+        notes.append(f'In column {name!r}, NA is taken for missing. As a level, write it "NA".')
     return levels
 
 

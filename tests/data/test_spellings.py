@@ -153,6 +153,13 @@ def test_a_bare_mark_is_missing_unless_it_can_only_be_the_level(read, write):
     assert np.isnan(last_row('g\n"EU"\nNA\n')).all()
 
 
+def test_a_bare_mark_among_regions_is_pointed_out(read):
+    dataset = read(grouped("AS", "EU", "NA"), label="y", missing="mean")
+    assert any("NA is taken for missing" in note for note in dataset.notes)
+    with pytest.raises(InputError, match="line 42.*needs quotes"):
+        read(grouped("AS", "EU", "NA"), label="y")
+
+
 def test_a_quoted_mark_among_numbers_is_missing(read, either_length):
     text = "a,g,y\n" + '"1.5","1","0"\n"2.5","2","1"\n' * 20 + '"NA","1","1"\n"1","NA","0"\n'
     dataset = read(text + '"1","1","?"\n', label="y", categorical=("g",), missing="drop")
