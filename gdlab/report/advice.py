@@ -55,7 +55,7 @@ def _collinear(ranking: Ranking) -> Iterator[str]:
 def _edges(ranking: Ranking) -> Iterator[str]:
     """Names every winner that is the largest or the smallest value tried."""
     best = ranking.best
-    winners = best.index[(best["diverged"] == 0) & (best["worsened"] == 0)]
+    winners = best.index[(best["diverged"] == 0) & (best["worsened"] == 0) & ~best["superseded"]]
     contests = best["series"].value_counts()
     for key in dict.fromkeys(key for keys in ranking.names.swept.values() for key in keys):
         if key.startswith(BUDGET_KEYS):
@@ -124,9 +124,10 @@ def _remedies(ranking: Ranking, index: int) -> str:
         remedies.append("data.standardize: true")
     curve = ranking.stored.rows("curves", [run["run_id"]])["objective"].to_numpy()
     changes = np.diff(curve[(len(curve) - 1) // 2 :])
+    moving = (np.abs(changes) > ranking.progress.at[run.name, "error"]).any()
     if run["status"] in ("converged", "no_minimiser"):
         remedies.append("a smaller tolerance")
-    elif (np.abs(changes) > ranking.progress.at[run.name, "error"]).any():
+    elif moving and run["status"] != "stalled":
         remedies.append("more steps" if "steps" in written else "more epochs")
     # A rise that is small beside the gap is not what keeps the run from the optimum.
     if (changes > 0.01 * run["gap"]).any() and failures.takes_rate(ranking, index):

@@ -6,6 +6,7 @@ than all the rest of the drawing.
 
 import io
 import math
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,6 +73,8 @@ SETTINGS: dict[Any, Any] = {
 fontManager.addfont(Path(__file__).with_name("font") / "sans.ttf")
 
 Entry = tuple[Artist, str]
+# Matplotlib's settings and the warning filters are the whole process's, so threads take turns.
+_drawing = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Picture:
 @contextmanager
 def house_style() -> Iterator[None]:
     """The same figures whatever the user's matplotlibrc says."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with _drawing, matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(SETTINGS)
         warnings.filterwarnings("ignore", "Glyph .* missing from")

@@ -16,7 +16,7 @@ WIDTH = 100
 MAX_DATA_SETS = 8
 MAX_DATA_NOTES = 8
 MAX_FEATURES_NAMED = 10
-STATUSES = ("converged", "finished", "no_minimiser", "diverged", "interrupted")
+STATUSES = ("converged", "finished", "stalled", "no_minimiser", "diverged", "interrupted")
 
 
 def summary(stored: Stored) -> str:
@@ -77,7 +77,8 @@ def facts(ranking: Ranking) -> dict[str, str]:
     errors = [error for error in manifest.get("checks", {}).values() if error is not None]
     if errors:
         found["Gradient"] = (
-            f"autodiff agrees with the analytic form, to a relative error of {max(errors):.1e}"
+            "autodiff agrees with an independent gradient, "
+            f"to a relative error of {max(errors):.1e}"
         )
     if len(leaders) == 1 and (constants := _constants(runs)):
         found["Constants"] = constants

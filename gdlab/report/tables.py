@@ -83,8 +83,11 @@ def _true_name(measure: str, setting: Any) -> str:
 def _setting(ranking: Ranking, index: int) -> str:
     """What was swept, and the step size as it was written."""
     names = ranking.names
-    keys = [*names.keys_beside_data, *names.own_keys(index), "learning_rate", "learning_rate.use"]
-    return labels.describe(ranking.written[index], dict.fromkeys(keys))
+    swept = [*names.keys_beside_data, *names.own_keys(index)]
+    keys = dict.fromkeys([*swept, "learning_rate", "learning_rate.use"])
+    return labels.describe(ranking.written[index], keys) or ", ".join(
+        f"{key} unset" for key in swept
+    )
 
 
 def caption(ranking: Ranking) -> str:

@@ -1,7 +1,10 @@
 import csv
 import os
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import numpy as np
 import pytest
 from PIL import Image
@@ -106,6 +109,17 @@ def test_a_new_report_clears_its_own_stale_figures_and_no_others(tmp_path):
     write_report(stored([run(last_step=0)]), tmp_path)
     kept = {"mine.png", "weights.png", "weights.pdf", "best.csv", "best.tex"}
     assert set(os.listdir(tmp_path / "figures")) == kept
+
+
+def test_threads_that_draw_at_once_leave_matplotlibs_settings_as_they_were():
+    def draw(seconds):
+        with style.house_style():
+            time.sleep(seconds)
+
+    before = matplotlib.rcParams["font.family"]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(draw, [0.2, 0.4]))
+    assert matplotlib.rcParams["font.family"] == before
 
 
 def test_results_without_runs_get_a_message(tmp_path):

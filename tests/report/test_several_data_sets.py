@@ -60,3 +60,5 @@ def test_a_setting_is_never_blank_and_its_formula_is_rounded():
     lines = [line.split()[:3] for line in Results(stored(rows)).summary().splitlines()]
     assert ["gd", "learning_rate=0.3162/L", "0.158"] in lines
     assert ["newton", "(the", "only"] in lines
+    unset = Results(stored([run("newton"), run("newton", data__features=["a"])]))
+    assert unset.best()["setting"].tolist() == ["data.features unset", "data.features=['a']"]
