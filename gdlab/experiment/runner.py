@@ -9,6 +9,7 @@ from gdlab import store
 from gdlab.engine import hosts
 from gdlab.engine.devices import numerics
 from gdlab.experiment import cluster, hosting
+from gdlab.experiment.check_first import check_before_training
 from gdlab.experiment.checkpoints import Checkpoints
 from gdlab.experiment.collinearity import add_collinear_columns
 from gdlab.experiment.device_choice import devices_for
@@ -23,14 +24,10 @@ from gdlab.experiment.runs import Run
 from gdlab.experiment.shared_folder import open_folder
 from gdlab.experiment.study import Study, load_study
 from gdlab.experiment.tabulating import tabulate
-from gdlab.model.losses import LOSSES, SOFTMAX
 from gdlab.report.painter import Painter
 from gdlab.results import Results
-from gdlab.verify.preflight import compare_gradients
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | Study
-# Of one generator's many samples, or of one data set's folds.
-MOST_CASES_COMPARED = 3
 
 
 def run(
@@ -60,7 +57,7 @@ def run(
         runs = planner.runs()
         devices = devices_for(study, runs)
         jobs = plan_jobs(runs, devices, study.timed)
-        about = manifest(planner, devices, _compare_gradients(runs), notes)
+        about = manifest(planner, devices, check_before_training(jobs), notes)
         if study.gap or out is not None:  # a bare fit, as the estimator's is, pays for no summary
             add_collinear_columns(about["data"], runs)
         with open_folder(out) as folder:
@@ -118,22 +115,6 @@ class _Trainer:
             return stored
         checkpoints.tidy()
         return folder.stored.only(run.id for run in runs)
-
-
-def _compare_gradients(runs: Sequence[Run]) -> dict[str, float]:
-    """The relative error of autodiff against the analytic gradient, for each data set."""
-    errors: dict[str, float] = {}
-    compared: dict[tuple[str, str], set[Any]] = {}
-    for run in runs:
-        resolved, data_id = run.resolved, run.labels["data_id"]
-        case, dtype = resolved.case, resolved.setting.dtype
-        cases = compared.setdefault((data_id, dtype), set())
-        if case is not None and case not in cases and len(cases) < MOST_CASES_COMPARED:
-            cases.add(case)
-            loss = SOFTMAX if len(case.weights_shape) > 1 else LOSSES["cross_entropy"]
-            error = compare_gradients(case.design, loss, dtype, resolved.start(run.seed))
-            errors[data_id] = max(errors.get(data_id, 0.0), error)
-    return errors
 
 
 def _refits(planner: Planner, runs: Sequence[Run], stored: store.Stored) -> list[Run]:

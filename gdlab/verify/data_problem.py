@@ -12,6 +12,7 @@ from jax import Array, lax
 from scipy import sparse
 
 from gdlab.engine.groups import Form
+from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
@@ -85,7 +86,10 @@ class DataProblem:
         if self.analytic:
             checks = losses.check_closed_form(self.loss, reference.design.classes, dtype)
         else:
-            checks = [losses.check_finite(self.loss, dtype, self.reach)]
+            checks = [
+                losses.check_finite(self.loss, dtype, self.reach),
+                losses.check_slopes(self.loss),
+            ]
         if self.analytic and self.form.outputs == 1:
             twins = [replace(p, expected=self._twin(p.point.weights, l2)) for p in probes]
             checks.append(Check.comparing("gradient, labels ±1", "−y·x·σ(−y·w·x)", twins, reverse))
@@ -197,7 +201,7 @@ def _columns(results: Any) -> list[list[np.ndarray]]:
     return [[np.array(x, np.float64, ndmin=1) for x in each] for each in zip(*results, strict=True)]
 
 
-@jax.jit
+@Jit
 def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Array]:
     def of_row(row: Array) -> Array:
         return replace(problem, l2=None).batch(row[None], 1.0).gradient(weights)
@@ -205,16 +209,16 @@ def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Arra
     return jax.grad(problem.value)(weights), lax.map(of_row, rows)
 
 
-_forward = jax.jit(slope_and_product)
+_forward = Jit(slope_and_product)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(Jit, static=1)
 def _hessian(loss: Loss, X: Array, scores: Array, labels: Array) -> Array:
     start = jnp.zeros((X.shape[1], *scores.shape[1:]), X.dtype)
     return jax.hessian(lambda move: loss.values(scores + X @ move, labels).sum())(start)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(Jit, static=2)
 def _on_line(
     loss: Loss, order: int, steps: Array, scores: Array, moves: Array, labels: Array, shares: Array
 ) -> Array:

@@ -1,34 +1,61 @@
 """Checks a loss by itself, on a grid of scores, where no sum can hide an error in a tail."""
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 import jax
 import numpy as np
 from jax import Array
 
+from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
 from gdlab.model.losses import Loss
+from gdlab.verify import secants
 from gdlab.verify.probes import Check, Point, Probe
 from gdlab.verify.reference import LARGEST_SCORE, Formulas
 
 SCORES = np.array([0, 2.0**-20, 0.375, 1.5, 5, 10, 20, 40, 80, 200, 400, LARGEST_SCORE])
 # A loss that passes this grows so fast that overflowing further out is no fault of its code.
 HUGE_LOSS = 1e12
+# None is a round number, where a loss would have its kinks.
+SLOPE_SCORES = np.array([0.037, 0.31, 0.73, 1.29, 2.3, 3.7, 6.1, 11.3])
 
 
-@lru_cache(maxsize=16)
+def _curvatures_times(loss: Loss, scores: Array, labels: Array, moves: Array) -> Array:
+    return jax.jvp(lambda z: loss.slopes(z, labels), (scores,), (moves,))[1]
+
+
+_FORMULAS = [Jit(each, static=1) for each in (Loss.values, Loss.slopes, _curvatures_times)]
+
+
 def by_autodiff(loss: Loss) -> Formulas:
     """For a loss without a closed form. The Taylor tests then check these in their turn."""
 
-    def curvatures_times(scores: Array, labels: Array, moves: Array) -> Array:
-        return jax.jvp(lambda z: loss.slopes(z, labels), (scores,), (moves,))[1]
+    def on_host(function: Jit, *arrays: np.ndarray) -> np.ndarray:
+        return np.asarray(function(loss, *(x.astype(np.float64) for x in arrays)))
 
-    def on_host(function: Callable[..., Array]) -> Callable[..., np.ndarray]:
-        compiled = jax.jit(function)
-        return lambda *arrays: np.asarray(compiled(*(x.astype(np.float64) for x in arrays)))
+    return Formulas(*(partial(on_host, function) for function in _FORMULAS))
 
-    return Formulas(on_host(loss.values), on_host(loss.slopes), on_host(curvatures_times))
+
+def check_slopes(loss: Loss) -> Check:
+    """Autodiff against the loss's values, at scores where it is finite and has no likely kink."""
+    name, against = "slope of a row", "the loss's values"
+    scores = np.tile(np.r_[SLOPE_SCORES, -SLOPE_SCORES], 2)
+    labels = np.repeat([0.0, 1.0], len(scores) // 2)
+    formulas = by_autodiff(loss)
+    slopes = formulas.slopes(scores, labels)
+    around = (scores[:, None] + secants.STEPS).ravel(), np.repeat(labels, len(secants.STEPS))
+    values = formulas.losses(*around).reshape(len(scores), -1)
+    sizes = np.abs(slopes) + np.median(np.abs(np.nan_to_num(slopes)))
+    wrong, measured = secants.contradicted(slopes, sizes, values)
+    if wrong.any():
+        i = wrong.argmax()
+        at = f"a score of {scores[i]:.3g} and label {labels[i]:g}"
+        diagnosis = (
+            f"At {at}, autodiff gives the loss a slope of {slopes[i]:.6g}, but its values give "
+            f"{measured[i]:.6g}. {secants.LIKELY_CAUSES}"
+        )
+        return Check(name, against, False, note=at, diagnosis=diagnosis)
+    return Check(name, against, True, note=f"{len(scores)} scores and labels")
 
 
 def _grid() -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +72,7 @@ def reach(loss: Loss) -> float:
 
 def check_finite(loss: Loss, dtype: str, reach: float) -> Check:
     scores, labels = (x[reach >= SCORES].ravel().astype(dtype) for x in _grid())
-    found = jax.jit(lambda z, y: (loss.values(z, y), loss.slopes(z, y)))(scores, labels)
+    found = [function(loss, scores, labels) for function in _FORMULAS[:2]]
     bad = np.flatnonzero(~np.isfinite(found).all(axis=0))
     if not len(bad):
         return Check("loss and slope", "being finite", True, note=f"scores up to ±{reach:g}")
@@ -90,7 +117,7 @@ def check_closed_form(loss: Loss, classes: int, dtype: str) -> list[Check]:
     return checks
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(Jit, static=1)
 def _derivatives(loss: Loss, scores: Array, labels: Array) -> tuple[Array, Array, Array]:
     slopes, curvatures = jax.jvp(lambda z: loss.slopes(z, labels), (scores,), (1 + 0 * scores,))
     return loss.values(scores, labels), slopes, curvatures

@@ -1,55 +1,118 @@
-"""The comparison of autodiff with the analytic gradient that every study makes before it trains."""
+"""The check of the gradient that every study makes before it trains. It must stay cheap."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import fields, replace
+from functools import partial
 
 import jax
 import numpy as np
+from jax import Array, lax
+from scipy import sparse
 
 from gdlab.blas import one_blas_thread
+from gdlab.engine.groups import Form
 from gdlab.engine.programs import Jit
 from gdlab.errors import GradientMismatch
-from gdlab.model import closed_form
 from gdlab.model.design import Design
 from gdlab.model.layout import choose_layout, lay_out
-from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
+from gdlab.verify import losses, secants
+from gdlab.verify.probes import Point, compare
+from gdlab.verify.reference import CLOSED_FORM, Reference
 
 SAMPLE_ROWS = 63
 SAMPLE_ENTRIES = 1 << 17
-ROUNDINGS_ALLOWED = 64
+# The start itself may lie on a kink, where values say little of the slope.
+NUDGE = 0.1
 
 _gradient = Jit(Problem.gradient)
 
 
 @one_blas_thread()
-def compare_gradients(design: Design, loss: Loss, dtype: str, start: np.ndarray) -> float:
-    """The larger relative error, at `start` and at a random point, on a sample of the rows."""
-    rng = np.random.default_rng(0)
+@np.errstate(all="ignore")
+def check_on_data(design: Design, form: Form, analytic: bool, start: np.ndarray) -> float:
+    """The relative error at `start` and at a random point, on a sample of the rows.
+
+    The loss and the storage are those that train. A loss that is not `analytic` has no formula, so
+    its slopes are first tested against its own values.
+    """
+    assert form.loss is not None
+    with _on_cpu():
+        if not analytic and not (slopes := losses.check_slopes(form.loss)).ok:
+            raise _mismatch(slopes.diagnosis)
+        sample = _sample(design, form.sparse)
+        formulas = CLOSED_FORM if analytic else losses.by_autodiff(form.loss)
+        reference = Reference(sample, form.dtype, formulas)
+        layout = replace(choose_layout(sample, form.dtype, "gpu"), sparse=form.sparse, shards=1)
+        problem = form.problem(lay_out(sample, layout))
+        reach = np.sqrt(np.finfo(form.dtype).max) if analytic else losses.SLOPE_SCORES.max()
+        probes, found = [], []
+        for weights in (reference.rounded(start), reference.random(np.random.default_rng(0), 2)):
+            probe = reference.gradient(Point("", "ordinary", weights))
+            # A start that overflows makes a diverged run, not a wrong gradient.
+            moderate = reference.magnitudes.times(np.abs(weights)).max() < reach
+            if moderate and np.isfinite(probe.tolerance.astype(form.dtype)).all():
+                probes.append(probe)
+                found.append(np.asarray(_gradient(problem, weights.astype(form.dtype)), float))
+    if not probes:
+        return 0.0
+    worst = compare(probes, found)
+    if not worst.ok:
+        against = "the analytic gradient" if analytic else "the sum of the loss's own slopes"
+        storage = "sparse" if form.sparse else "dense"
+        raise _mismatch(
+            f"On these {storage} rows, autodiff and {against} differ "
+            f"by a relative {worst.error:.1e}."
+        )
+    return worst.error
+
+
+@np.errstate(all="ignore")
+def check_objective(function: Callable[[Array], Array], start: np.ndarray) -> float:
+    """The relative error of autodiff against the function's values, along a line near `start`."""
+    rng, scales = np.random.default_rng(0), np.where(start == 0, 1, np.abs(start))
+    nudge, direction = scales * rng.uniform(0.25, 1, (2, len(start)))
+    point = start + NUDGE * nudge
+    with _on_cpu():
+        values, gradient = map(np.asarray, _on_line(function, point, direction))
+    claimed, size = gradient @ direction, np.abs(gradient) @ direction
+    wrong, measured = secants.contradicted(claimed, size, values)
+    if wrong:
+        raise _mismatch(
+            f"Near model.init, autodiff gives model.objective a slope of {claimed:.6g}, but its "
+            f"values give {measured:.6g}. {secants.LIKELY_CAUSES}"
+        )
+    error = abs(claimed - measured) / size
+    return float(error) if np.isfinite(error) else 0.0
+
+
+@partial(Jit, static=1)
+def _on_line(
+    function: Callable[[Array], Array], point: Array, direction: Array
+) -> tuple[Array, Array]:
+    values = lax.map(lambda step: function(point + step * direction), secants.STEPS)
+    return values, jax.grad(function)(point)
+
+
+def _sample(design: Design, is_sparse: bool) -> Design:
+    """A design of its own, even where `design` is one host's part of the rows."""
     counted = np.flatnonzero(design.shares)
-    size = min(len(counted), SAMPLE_ROWS, max(SAMPLE_ENTRIES // design.width - 1, 2))
-    sample = design.sample(np.sort(rng.choice(counted, size, replace=False)))
-    X = sample.write_rows(0, size, np.empty((size, sample.width)))
-    sample = replace(sample, X=X[:, sample.intercept :], center=None, scale=None)
-    rows = lay_out(sample, replace(choose_layout(sample, dtype, "gpu"), shards=1))
-    problem = Problem(rows, loss=loss, intercept=design.intercept)
-    point = rng.normal(size=start.shape)
-    point /= max(np.abs(X @ point).mean(), np.finfo(dtype).tiny ** 0.25)
-    errors = []
-    for weights in (start.astype(dtype), point.astype(dtype)):
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            found = np.asarray(_gradient(problem, weights), np.float64)
-        with np.errstate(all="ignore"):
-            expected = closed_form.gradient(weights, X, sample.y, sample.shares)
-            # Rounding moves a score in proportion to its terms, and a residual by no more.
-            reach = 1 + (np.abs(X) @ np.abs(weights)).max()
-            scale = np.abs(X).T @ sample.shares
-            error = float(np.abs(found - expected).max() / (scale.max() or 1))
-        if not reach < np.finfo(dtype).max:
-            continue  # a start that overflows makes a diverged run, not a wrong gradient
-        if not error <= ROUNDINGS_ALLOWED * np.finfo(dtype).eps * reach:
-            raise GradientMismatch(
-                f"autodiff and the analytic gradient differ by a relative {error:.1e} on this "
-                "data, so nothing was trained. `gdlab check` says where they part."
-            )
-        errors.append(error)
-    return max(errors, default=0.0)
+    most = SAMPLE_ROWS if is_sparse else max(SAMPLE_ENTRIES // design.width - 1, 2)
+    size = min(len(counted), SAMPLE_ROWS, most)
+    sample = design.sample(np.sort(np.random.default_rng(0).choice(counted, size, replace=False)))
+    X = sample.X
+    # The reference allows for the rounding of its own storage, and sparse rows centre late.
+    if is_sparse:
+        X = sparse.csr_array(X)
+    elif not isinstance(X, np.ndarray):
+        X = X.toarray()
+    return replace(Design(*(getattr(sample, each.name) for each in fields(Design))), X=X)
+
+
+def _on_cpu() -> AbstractContextManager[None]:
+    return jax.default_device(jax.local_devices(backend="cpu")[0])
+
+
+def _mismatch(what: str) -> GradientMismatch:
+    return GradientMismatch(f"{what} Nothing was trained. `gdlab check` tells more.")
