@@ -14,11 +14,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 import gdlab
+from gdlab.engine.devices import numerics
 from gdlab.errors import InputError
+from gdlab.experiment.conditioning import is_preconditioned
+from gdlab.experiment.optima import Optima
+from gdlab.experiment.optimum_notes import ILL_CONDITIONED
+from gdlab.experiment.planning import Planner
 from gdlab.experiment.study import Study, load_study
 from gdlab.store.conventions import OTHER_AIMS
 
-# Without `tol`, a fit that spends its budget is near enough once its gradient is this small.
+# Without `tol`, a fit that spends its budget is near enough with a gradient and gap this small.
 NEAR_ENOUGH = 1e-4
 
 
@@ -107,7 +112,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             raise InputError(f"{which} only one class, {lone}; training needs two or more.")
         study = self._study(len(classes), totals.sum())
         results = gdlab.run(study, (X, codes), row_weights=sample_weight, progress=False)
-        self._judge(results)
+        self._judge(results, Planner(study, (X, codes), sample_weight))
         weights = results.weights["weight"].to_numpy(copy=True)
         weights = weights.reshape(-1, X.shape[1] + self.fit_intercept)
         self.classes_, self.results_ = classes, results
@@ -167,13 +172,15 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             )
         return study
 
-    def _judge(self, results: "gdlab.Results") -> None:
+    def _judge(self, results: "gdlab.Results", planner: Planner) -> None:
         """Refuses a diverged run, and warns of one whose weights are not the minimiser."""
-        status, norms = results.runs["status"].iat[0], results.curves["grad_norm"].to_numpy()
-        scaling = "" if self.standardize else ", or standardize=True"
+        status = results.runs["status"].iat[0]
         if status == "diverged":
-            raise InputError(f"the fit diverged. Try a smaller learning_rate{scaling}.")
-        near = self.tol is None and norms[-1] <= NEAR_ENOUGH * min(norms[0], 1)
+            from gdlab.report import failures
+            from gdlab.report.selection import Ranking
+
+            advice = failures.divergence(Ranking(results.stored))
+            raise InputError(" ".join(["the fit diverged.", *advice]))
         if status == "no_minimiser" and results.runs[["l2", "l1"]].any(axis=None):
             message = "The rows of one class have no weight, so its intercept falls without limit."
         elif status == "no_minimiser":
@@ -181,11 +188,30 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
                 "The classes are separated, so the objective has no minimiser and the size of the "
                 "coefficients means nothing. Set l2 above 0."
             )
-        elif status == "finished" and not near and self.method not in OTHER_AIMS:
-            message = (
-                f"The gradient's norm is still {norms[-1]:.2g} after {len(norms) - 1:,} epochs. "
-                f"Try more epochs{scaling}" + ", or method='newton'" * (self.method != "newton")
-            ) + "."
+        elif status == "stalled":
+            message = results.runs["optimum_note"].iat[0]
+        elif status == "finished" and self.method not in OTHER_AIMS:
+            message = self._unfinished(results, planner)
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if message:
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _unfinished(self, results: "gdlab.Results", planner: Planner) -> str:
+        """What is wrong with a fit that has spent its budget, if anything."""
+        norms = results.curves["grad_norm"].to_numpy()
+        with numerics():
+            resolved = planner.runs()[0].resolved
+        remedies = "Try more epochs" + ", or standardize=True" * (not self.standardize)
+        remedies += ", or method='newton'" * (self.method != "newton") + "."
+        after = f"after {len(norms) - 1:,} epochs"
+        if self.tol is not None or norms[-1] > NEAR_ENOUGH * min(norms[0], 1):
+            cause = f" {ILL_CONDITIONED}" * is_preconditioned(resolved.setting)
+            return f"The gradient's norm is still {norms[-1]:.2g} {after}. {remedies}{cause}"
+        # Along nearly collinear columns the gradient is small however far the optimum is.
+        optimum = Optima(gap=True).of(resolved)
+        gap = results.runs["objective"].iat[0] - optimum.value if optimum else 0
+        if gap <= NEAR_ENOUGH:
+            return ""
+        above = f"The objective is still {gap:.2g} above its least {after}."
+        return f"{above} {remedies} {ILL_CONDITIONED}"

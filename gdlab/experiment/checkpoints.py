@@ -27,6 +27,8 @@ SECONDS_BETWEEN = 4.0
 # A state too large to gather from other hosts in this share of the time is saved less often.
 MOST_SHARE = 0.05
 SMALLEST_PIECE_BYTES = 1 << 20
+# The one file that belongs to no plan.
+UNFINISHED_OPTIMA = "optima.unfinished"
 
 Arrays = dict[str, np.ndarray]
 
@@ -75,7 +77,7 @@ class Checkpoints:
     def tidy(self) -> None:
         """Drops all that belongs to plans whose runs are in the tables."""
         if (folder := self._folder) is not None:
-            keys, done = folder.checkpoint_keys(), folder.done()
+            keys, done = set(folder.checkpoint_keys()) - {UNFINISHED_OPTIMA}, folder.done()
             kept = {plan for plan, ids in self._plans(folder).items() if not done.issuperset(ids)}
             folder.drop_checkpoints(key for key in keys if key.partition(".")[0] not in kept)
 

@@ -1,5 +1,6 @@
 """Finds the data on which `newton` and `lbfgs` would stall, and sets them up for it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ DEPENDENT = 1e-13
 # The largest condition numbers of the columns that each solver manages without preconditioning.
 LIMITS = {("newton", "float64"): 1e5, ("lbfgs", "float64"): 1e4}
 FLOAT32_LIMIT = 400
+# Past this ratio of the columns' sizes, their squares near the ends of float32's range.
+FLOAT32_SCALES = 1e8
 
 
 class Conditioning(NamedTuple):
@@ -27,6 +30,8 @@ class Conditioning(NamedTuple):
     scales: float  # the longest column's length over the shortest's
 
     def defeats(self, solver: str, dtype: str) -> bool:
+        if dtype == "float32" and self.scales > FLOAT32_SCALES:
+            return True
         # Newton's method undoes the columns' units by itself.
         condition = self.collinearity * (1 if solver == "newton" else self.scales)
         return condition > LIMITS.get((solver, dtype), FLOAT32_LIMIT)
@@ -66,6 +71,21 @@ def is_solver(setting: Setting) -> bool:
 
 def is_preconditioned(setting: Setting) -> bool:
     return is_solver(setting) and setting.method.arguments.get("precondition") is True
+
+
+def notes(settings: Iterable[Setting]) -> list[str]:
+    """Says which solvers train otherwise than the config has it."""
+    found: dict[tuple[str, str], None] = {}
+    for setting in {id(each): each for each in settings}.values():
+        if is_preconditioned(setting):
+            changes = ["preconditioned"] * ("precondition" not in setting.written)
+            changes += ["trained in float64"] * (setting.written["dtype"] != setting.dtype)
+            found[setting.method.name, " and ".join(changes)] = None
+    return [
+        f"{name} was {changes}, since the columns are ill-conditioned."
+        for name, changes in found
+        if changes
+    ]
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab import store
+from gdlab.experiment.conditioning import is_preconditioned
 from gdlab.experiment.runs import Resolved, Run
 from gdlab.methods.optimum.answers import Optimum
 
@@ -62,14 +63,21 @@ def _has_odds(resolved: Resolved) -> bool:
     return binary and resolved.setting.model.loss == "cross_entropy"
 
 
+def optimum_error(resolved: Resolved, optimum: Optimum) -> float:
+    """The optimum's own error, plus what rounding can do to a run's objective near it."""
+    # Only a preconditioned run reaches the large weights that cancel against a column's offset.
+    exposed = is_preconditioned(resolved.setting)
+    sensitivity = optimum.trained_sensitivity if exposed else optimum.sensitivity
+    return optimum.error + ROUNDINGS * float(np.finfo(resolved.setting.dtype).eps) * sensitivity
+
+
 def _facts(resolved: Resolved, optimum: Optimum | None) -> tuple[float, float, bool, float]:
     """The optimum, its error, whether it is unattained, and the gap that earns standard errors."""
     if optimum is None or resolved.case is None:
         return np.nan, np.nan, False, np.nan
-    rounding = ROUNDINGS * float(np.finfo(resolved.setting.dtype).eps) * optimum.sensitivity
     near = NEAR_LIKELIHOOD * optimum.likelihood_unit
     near = np.nan if optimum.standard_errors is None else near
-    return optimum.value, optimum.error + rounding, bool(optimum.separation), near
+    return optimum.value, optimum_error(resolved, optimum), bool(optimum.separation), near
 
 
 def _gaps(objectives: pd.Series, optima: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,13 @@ import pandas as pd
 from gdlab import store
 from gdlab.engine.groups import probe
 from gdlab.errors import InputError
-from gdlab.experiment import optimum_notes
+from gdlab.experiment import conditioning, optimum_notes
 from gdlab.experiment.cases import Case
-from gdlab.experiment.gaps import Findings, with_optima
+from gdlab.experiment.gaps import Findings, optimum_error, with_optima
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Resolved, Run
+from gdlab.experiment.stalls import Stops
+from gdlab.experiment.unfinished_optima import UnfinishedOptima
 from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
 from gdlab.methods.optimum.solving import CONVEX, SMOOTH, solve
 from gdlab.store.conventions import OTHER_AIMS
@@ -27,15 +29,21 @@ SECONDS_FOR_STATUS = 2.0
 class Optima:
     """The optima of one call's runs, each solved when it is first needed."""
 
-    def __init__(self, gap: bool) -> None:
+    def __init__(self, gap: bool, folder: store.Folder | None = None) -> None:
         self._gap, self._seconds = gap, _seconds_allowed()
         self._found: dict[Question, Optimum | None] = {}
         self._notes: dict[str, str] = {}
+        self._unfinished = UnfinishedOptima(folder)
+
+    def of(self, resolved: Resolved) -> Optimum | None:
+        """One setting's optimum, if it can be certified in the time allowed."""
+        self._solve([resolved], self._seconds, threading.Event())
+        return self._optimum(resolved)
 
     def before_training(self, jobs: Sequence[Job], stop: threading.Event) -> dict[str, float]:
         """The optimum of each run whose method needs it."""
         runs = [run for job in jobs if probe(job.group).method.needs_optimum for run in job.runs]
-        self._solve((run.resolved for run in runs), Clock(self._seconds, stop))
+        self._solve((run.resolved for run in runs), self._seconds, stop)
         values = {}
         for run in runs:
             if optimum := self._optimum(run.resolved):
@@ -60,37 +68,74 @@ class Optima:
         tables = dict(stored.tables)
         if len(stored.table("runs")):
             own = [by_id[run_id] for run_id in tables["runs"]["run_id"].tolist()]
-            seconds = max(self._seconds, training_seconds) if self._gap else SECONDS_FOR_STATUS
-            self._judge(own, tables, Clock(seconds, stop))
-        notes = [*trained.manifest["notes"], *optimum_notes.gathered(self._notes.values())]
+            seconds = max(self._seconds, training_seconds) if self._gap else None
+            self._judge(own, tables, seconds, stop)
+        notes = [
+            *trained.manifest["notes"],
+            *conditioning.notes(run.resolved.setting for run in runs),
+            *optimum_notes.gathered(self._notes.values()),
+        ]
         return store.Stored(tables, trained.manifest | {"notes": notes})
 
-    def _judge(self, runs: list[Run], tables: dict[str, pd.DataFrame], clock: Clock) -> None:
+    def _judge(
+        self,
+        runs: list[Run],
+        tables: dict[str, pd.DataFrame],
+        seconds: float | None,
+        stop: threading.Event,
+    ) -> None:
         table = tables["runs"]
         numbered: dict[Resolved, int] = {}
         codes = np.array([numbered.setdefault(run.resolved, len(numbered)) for run in runs])
         settings = list(numbered)
         aiming = np.array([each.setting.method.use not in OTHER_AIMS for each in settings])
         stopped = (table["status"] == "converged").to_numpy() & aiming[codes]
-        asked = settings
+        stops, asked = Stops(table, settings, codes), settings
         if not self._gap:
             asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
-        self._solve(asked, clock)
+            asked += [settings[i] for i in np.unique(codes[stops.doubtful])]
+        self._solve(asked, seconds, stop)
         optima = [self._optimum(each) for each in settings]
         wanted = set(asked)
         notes = [self._note(each) if each in wanted else "" for each in settings]
+        bounds, uncertifiable = np.array([self._upper_bound(each) for each in settings])[codes].T
+        if (stalled := stops.stalled(bounds, uncertifiable > 0)).any():
+            tables["runs"] = table.assign(status=table["status"].mask(stalled, "stalled"))
+            stopped &= ~stalled
+            for i in np.unique(codes[stalled]):
+                notes[i] = optimum_notes.stalled(settings[i], optima[i] is not None)
         self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
         findings = Findings(settings, optima, notes, codes)
         tables |= with_optima(tables, runs, findings, stopped, self._gap)
 
-    def _solve(self, settings: Iterable[Resolved], clock: Clock) -> None:
+    def _solve(
+        self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
+    ) -> None:
+        """Without `seconds` it takes a short look, which no later command carries on."""
         questions = dict.fromkeys(map(_question, settings))
+        if not (new := [each for each in questions if each and each not in self._found]):
+            return
+        patience = self._unfinished.patience
+        clock = Clock(SECONDS_FOR_STATUS if seconds is None else seconds * patience, stop)
+        reached: Mapping[Question, np.ndarray] = {}
         try:
-            new = (each for each in questions if each and each not in self._found)
-            for question, optimum in solve(new, clock):
+            for question, optimum in solve(new, clock, self._unfinished.starts(new)):
                 self._found[question] = optimum
-        except OutOfTime:
-            pass
+            patience = 1
+        except OutOfTime as late:
+            reached = late.reached
+            if not (reached or stop.is_set() or any(each in self._found for each in new)):
+                patience *= 2
+        if seconds is not None:
+            self._unfinished.update(
+                [each for each in new if each in self._found], reached, patience
+            )
+
+    def _upper_bound(self, resolved: Resolved) -> tuple[float, bool]:
+        """The most that the optimum can be, and whether it was solved for without a bound."""
+        if optimum := self._optimum(resolved):
+            return optimum.value + optimum_error(resolved, optimum), False
+        return np.nan, _question(resolved) in self._found
 
     def _optimum(self, resolved: Resolved) -> Optimum | None:
         question = _question(resolved)

@@ -1,4 +1,4 @@
-"""Sentences on why a problem has no minimiser, or no known optimum."""
+"""Sentences on why a problem has no minimiser or no known optimum, or a solver stalled."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,13 @@ UNCHECKED = (
 )
 NO_TIME = (
     "the optimum was not certified in the time allowed. "
-    "Run the command again, with GDLAB_OPTIMUM_SECONDS set to allow more."
+    "With the same results folder, the same command carries on from where it stopped. "
+    "GDLAB_OPTIMUM_SECONDS sets the time."
+)
+ILL_CONDITIONED = (
+    "The usual cause is ill-conditioning: columns that are nearly collinear, or of very different "
+    "sizes. Centre a column before taking its powers, drop one that nearly repeats others, or "
+    "raise l2."
 )
 SEPARATED = "The data is "
 
@@ -38,6 +44,11 @@ def no_bound(resolved: Resolved) -> str:
         "the optimum could not be certified in float64. "
         "Nearly collinear columns are the usual cause, and model.l2 the cure."
     )
+
+
+def stalled(resolved: Resolved, certified: bool) -> str:
+    where = "short of the optimum" if certified else "where no optimum can be certified in float64"
+    return f"{resolved.setting.method.use} stalled {where}. {ILL_CONDITIONED}"
 
 
 def separation(resolved: Resolved, optimum: Optimum) -> str:

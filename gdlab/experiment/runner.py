@@ -85,7 +85,7 @@ class _Trainer:
     ) -> None:  # fmt: skip
         self.study, self.devices, self.about = study, devices, about
         self.folder, self.progress = folder, hosts.leads() and progress
-        self.optima = Optima(study.gap)
+        self.optima = Optima(study.gap, folder)
 
     def complete(self, runs: list[Run], jobs: list[Job]) -> store.Stored:
         """The results of these runs, of which it trains those that the folder lacks."""

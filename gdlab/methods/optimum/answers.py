@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -34,6 +35,8 @@ class Optimum:
     error: float
     # How far the objective moves when every product in it is off by a relative 1.
     sensitivity: float = 0.0
+    # The same for weights near the minimiser as trained, whose columns may not be centred.
+    trained_sensitivity: float = 0.0
     minimiser: np.ndarray | None = None  # as trained, of shape (width, outputs)
     flat: np.ndarray | None = None  # orthonormal columns that span the other minimisers
     separation: str = ""  # "complete" or "quasi-complete", where there is no minimiser
@@ -52,7 +55,8 @@ class Optimum:
 
 
 class OutOfTime(Exception):
-    pass
+    # The weights of the questions in hand, where they have got further than their start.
+    reached: Mapping[Question, np.ndarray] = {}
 
 
 class Clock:

@@ -76,6 +76,12 @@ class Frame:
         written = self.units.to_file(self.widened(weights))
         return Units(design.center, design.scale, design.intercept).to_trained(written)
 
+    def offsets(self, weights: np.ndarray) -> float:
+        """The size of the terms that cancel in a score as trained, and that centring removes."""
+        if self.units.center is None or self.design.center is not None:
+            return 0.0
+        return float(np.sum(np.abs(self.units.center) @ np.abs(self.widened(weights)[1:])))
+
 
 def _centre(design: Design) -> np.ndarray:
     """Medians of a sample: no outlier moves them, and a column of mostly zeros keeps its zeros."""

@@ -9,13 +9,18 @@ from gdlab.model.design import Design
 
 # A weight is identified if no more of it than this lies along the flat directions.
 MOST_FLAT_SHARE = 1e-6
+# Of a Hessian with a unit diagonal. A smaller curvature has lost half of its digits.
+LEAST_PLAIN_CURVATURE = 1e-8
 
 
 def spectra(point: Point, thorough: bool) -> list[Spectrum]:
     def times(vector: np.ndarray) -> np.ndarray:
         return point.hessian_times(vector.reshape(point.weights.shape)).reshape(vector.shape)
 
-    found = spectrum(point.hessian(), point.precision, times if thorough else None)
+    hessian = point.hessian()
+    found = spectrum(hessian, point.precision, times if thorough else None)
+    if not thorough and ((found.curvatures > 0) & (found.curvatures < LEAST_PLAIN_CURVATURE)).any():
+        found = spectrum(hessian, point.precision, times)
     return [Spectrum(*each) for each in zip(*found, strict=True)]
 
 

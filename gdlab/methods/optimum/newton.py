@@ -33,12 +33,13 @@ class Solved(NamedTuple):
 
 
 def minimise(batch: Batch, start: np.ndarray, solver: Solver) -> Solved:
+    """Moves `start` along with each step that gains, so that a solve cut short can carry on."""
     count, unpenalised = len(start), batch.unpenalised
     # Separation shows only in accurate steps.
     loosest = 0.01 if unpenalised else 0.1
     value, error, sensitivity = np.full((3, count, 1, 1), np.inf)
     best = Solved(value, error, sensitivity, start.copy(), batch.alive.copy(), batch.zeros())
-    places, point = np.arange(count), Point(batch, start)
+    places, point = np.arange(count), Point(batch, start.copy())
     accuracy, damping = np.full(value.shape, loosest), np.full(value.shape, FIRST_DAMPING)
     idle = np.zeros(count, int)
     for _ in range(MOST_STEPS):
@@ -49,8 +50,8 @@ def minimise(batch: Batch, start: np.ndarray, solver: Solver) -> Solved:
         rounding = point.precision * point.sensitivity
         tighter = (gap + rounding <= error[places]).ravel()
         found = point.value, gap + rounding, point.sensitivity, point.weights + step
-        for kept, new in zip(best, found, strict=False):
-            kept[places[tighter]] = new[tighter]
+        for old, new in zip(best, found, strict=False):
+            old[places[tighter]] = new[tighter]
         unbounded = np.isinf(error[places]).ravel()
         if unpenalised and unbounded.any():
             gone, parts = separated(point, step, moves)
@@ -67,7 +68,11 @@ def minimise(batch: Batch, start: np.ndarray, solver: Solver) -> Solved:
         if not going.any():
             break
         after, length, promised = _search(point, step, rounding)
-        idle = np.where((after.value < point.value - rounding).ravel(), 0, idle + 1)
+        gained = (after.value < point.value - rounding).ravel()
+        idle = np.where(gained, 0, idle + 1)
+        # Past a separation the weights belong to fewer rows than a later solve would begin with.
+        kept = gained & ~best.parts[places].any(axis=(1, 2))
+        start[places[kept]] = after.weights[kept]
         accuracy = np.clip(np.sqrt(np.nan_to_num(promised / point.value)), 1e-6, loosest)
         damping = np.where(length == 1, damping / 10, np.maximum(damping * 30, LEAST_RAISED))
         places, accuracy, damping, idle = _only(going, places, accuracy, damping, idle)

@@ -1,6 +1,6 @@
 """Answers many questions: small problems side by side, and each penalty from the last one's end."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from gdlab.blas import blas_threads_for
 from gdlab.methods.optimum import inference
-from gdlab.methods.optimum.answers import Clock, Optimum, Question
+from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
 from gdlab.methods.optimum.batch import Batch, Point
 from gdlab.methods.optimum.equations import MOST_FACTORED, Solver
 from gdlab.methods.optimum.far_out import settle
@@ -29,8 +29,13 @@ LOOSEST = 1e-5
 SMALLEST_PART = 1e-6
 
 
-def solve(questions: Iterable[Question], clock: Clock) -> Iterator[tuple[Question, Optimum | None]]:
-    """Each question with its optimum, or None if no bound was found. May raise OutOfTime."""
+def solve(
+    questions: Iterable[Question], clock: Clock, starts: Mapping[Question, np.ndarray] | None = None
+) -> Iterator[tuple[Question, Optimum | None]]:
+    """Each question with its optimum, or None if no bound was found.
+
+    May raise OutOfTime, whose `reached` a later call can take as its `starts`.
+    """
     by_case: dict[Any, list[Question]] = {}
     for question in questions:
         by_case.setdefault(question.case, []).append(question)
@@ -50,11 +55,11 @@ def solve(questions: Iterable[Question], clock: Clock) -> Iterator[tuple[Questio
                 kind = each.loss, each.l2 > 0, each.l1 > 0
                 alike.setdefault((*shape, *kind), []).append(each)
     for (lanes, *_), own in alike.items():
-        yield from _along_lanes(own, lanes, clock)
+        yield from _along_lanes(own, lanes, clock, starts or {})
 
 
 def _along_lanes(
-    questions: list[Question], lanes: int, clock: Clock
+    questions: list[Question], lanes: int, clock: Clock, starts: Mapping[Question, np.ndarray]
 ) -> Iterator[tuple[Question, Optimum | None]]:
     """Cuts the questions into lanes of neighbours, and solves one from each lane at a time."""
     rounds = -(-len(questions) // lanes)
@@ -74,8 +79,17 @@ def _along_lanes(
             batch = _batch(asked, own, clock)
             start = batch.zeros()
             for lane, each in enumerate(asked):
-                start[lane] = ends.get((lane, each.case), 0)
-            optima, weights = _answers(batch, own, start, solver, loss)
+                saved = each in starts and starts[each].shape == start[lane].shape
+                start[lane] = starts[each] if saved else ends.get((lane, each.case), 0)
+            try:
+                optima, weights = _answers(batch, own, start, solver, loss)
+            except OutOfTime as late:
+                late.reached = {
+                    each: reached
+                    for each, reached in zip(asked, start, strict=True)
+                    if not np.array_equal(reached, starts.get(each, 0 * reached))
+                }
+                raise
         ends = {
             (lane, each.case): weights[lane]
             for lane, each in enumerate(asked)
@@ -149,7 +163,9 @@ def _optima(
                 found["flat"] = inference.flat_directions(frame, spectra[at])
             elif batch.terms is Softmax and frame.design.intercept:
                 found["flat"] = _common_intercept(found["minimiser"].shape)
-        yield Optimum(value, error, sensitivity, **found)
+        # No row's slope is above twice its loss, and each score has every column's offset in it.
+        offsets = 2 * value * frame.offsets(solved.weights[at])
+        yield Optimum(value, error, sensitivity, sensitivity + offsets, **found)
 
 
 def _separating(frame: Frame, parts: np.ndarray) -> tuple[int, ...]:
