@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gdlab.engine.devices import choose_devices, numerics
+from gdlab.engine.groups import probe
 from gdlab.errors import InputError
+from gdlab.experiment.grouping import groups_of
+from gdlab.experiment.planning import Planner
 from gdlab.experiment.runner import run
+from gdlab.experiment.study import load_study
 from gdlab.results import Results
 
 # Large and empty enough to be stored sparse.
@@ -24,15 +29,17 @@ def assert_method(method: str | Callable[..., Any], **settings: Any) -> None:
     __tracebackhide__ = True  # pytest then points at the caller's line
     dense, stored_sparse, start = _problem()
 
+    entry = {"use": method, **settings}
+
     def train(data: Any, model: dict[str, Any], **config: Any) -> Results:
-        entry = {"use": method, **settings}
-        config = {"epochs": 4, "seeds": [SEED], "record": 1, "gap": False} | config
+        defaults = {"epochs": 4, "seeds": [SEED], "record": 1, "gap": False, "methods": [entry]}
         model = {"l2": L2, "init": start} | model
-        return run(config | {"methods": [entry], "model": model}, data=data, progress=False)
+        return run(defaults | config | {"model": model}, data=data, progress=False)
 
     sweep = train(dense, {"l2": [L2 / 2, L2]}, seeds=[0, SEED], record=7)
-    _require_progress(sweep)
     expected = _weights(sweep)
+    _require_own_moves(expected - start)
+    _require_progress(sweep)
     if not _agree(_weights(train(stored_sparse, {})), expected, 1e-7):
         if _agree(_weights(train(dense, {})), expected, 1e-7):
             raise AssertionError("Dense and sparse storage of the same rows give other weights.")
@@ -42,6 +49,12 @@ def assert_method(method: str | Callable[..., Any], **settings: Any) -> None:
         )
     if not _agree(_weights(train(dense, {}, dtype="float32")), expected, 1e-2):
         raise AssertionError("float32 gives other weights than float64, beyond rounding.")
+    if _keeps_its_objective(entry, dense):
+        _require_true_stops(
+            lambda tolerance: train(
+                dense, {}, methods=[entry | {"tolerance": tolerance}], record={"every": "epoch"}
+            )
+        )
     try:
         shrunk = _weights(train(dense, {"l1": 1e3}))
     except InputError:
@@ -75,6 +88,40 @@ def _require_progress(sweep: Results) -> None:
         # A method may set its own start, so clearly beating all zeros counts too.
         if not (better or last["loss"] < np.log(2) - 0.1):
             raise AssertionError("Four epochs improved neither the objective nor the accuracy.")
+
+
+def _require_own_moves(moves: np.ndarray) -> None:
+    if np.isfinite(moves).all() and np.ptp(moves) < 1e-9 * np.abs(moves).max():
+        raise AssertionError(
+            "Every weight moved by the same amount, so the gradient was summed over its features. "
+            "Its first axis is features, and not rows."
+        )
+
+
+def _keeps_its_objective(entry: dict[str, Any], data: Any) -> bool:
+    with numerics():
+        planner = Planner(load_study({"methods": [entry], "model": {"l2": L2}}), data)
+        groups = groups_of([planner.runs()[0].resolved], choose_devices("cpu", 0, 0))
+        return any(probe(group).method.evaluated for group in groups.values())
+
+
+def _require_true_stops(train: Callable[[list[dict[str, float]]], Results]) -> None:
+    """A limit just above or below a measure must stop a run where its curve says."""
+    never = {"objective": -1.0, "grad_norm": 0.0}
+    curve = train([never]).curves.iloc[1:]
+    limits = [
+        never | {name: value * factor}
+        for name in never
+        for value in curve[name][curve["grad_norm"] > 1e-6].iloc[:2]
+        for factor in (1 - 1e-6, 1 + 1e-6)
+    ]
+    for _, stopped in train([never, *limits]).runs.iterrows():
+        met = np.any([curve[name] < stopped[f"tolerance.{name}"] for name in never], axis=0)
+        if stopped["step"] != curve["step"].iloc[met.argmax() if met.any() else -1]:
+            raise AssertionError(
+                "`evaluated` is not the objective and the gradient at the reported weights, so a "
+                "tolerance stops a run at the wrong step. Are they from before the step?"
+            )
 
 
 def _weights(results: Results) -> np.ndarray:

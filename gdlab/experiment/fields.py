@@ -11,6 +11,7 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.experiment import formulas, sweeps
 from gdlab.experiment.formulas import Formula
 from gdlab.experiment.plugins import Plugin
+from gdlab.experiment.settings import Call, Pairs, own_plugins
 from gdlab.experiment.sweeps import Choice, Sweep
 
 Check = Callable[[Any, str], Any]  # (one value as written, its dotted key) -> the value to use
@@ -126,9 +127,7 @@ class Field:
         if value is None:
             return Choice(None, {})
         value = self.check(value, key)
-        parts = value if isinstance(value, tuple) else (value,)
-        digests = [part.source_digest for part in parts if isinstance(part, Plugin)]
-        return Choice(value, {column: tidy(value)}, frozenset(filter(None, digests)))
+        return Choice(value, {column: tidy(value)}, frozenset(own_plugins(value)))
 
     def _range(self, value: dict[str, Any], key: str, column: str) -> Sweep:
         section(value, key, (*sweeps.SCALES, "num"))
@@ -177,6 +176,10 @@ def tidy(value: Any) -> Any:
         return [tidy(item) for item in value]
     if isinstance(value, dict):
         return {name: tidy(item) for name, item in value.items()}
+    if isinstance(value, Call):
+        return tidy(Pairs((("use", value.function), *sorted(value.arguments.items()))))
+    if isinstance(value, Pairs):  # as text, since a column holds no mapping
+        return "{" + ", ".join(f"{tidy(key)}: {tidy(item)}" for key, item in value.items) + "}"
     if isinstance(value, Formula):
         return value.text
     if isinstance(value, Plugin | Path):

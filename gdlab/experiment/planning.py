@@ -11,6 +11,7 @@ from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case, Shelf, Source
 from gdlab.experiment.conditioning import Conditioner
+from gdlab.experiment.identities import Identities
 from gdlab.experiment.runs import Resolved, Run, count_records, resolve
 from gdlab.experiment.settings import Setting
 from gdlab.experiment.study import Study
@@ -30,7 +31,7 @@ class Planner:
     def __init__(self, study: Study, arrays: Any = None, row_weights: Any = None) -> None:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
         self.sources: dict[str, Source] = {}  # the first of each data_id
-        self._shelf = Shelf()
+        self._shelf, self._identities = Shelf(), Identities()
         self._conditioner = Conditioner()
         self._loaded: dict[tuple[int, int], Source] = {}
         self._cases: dict[tuple[Source, int | None, bool, str], Case] = {}
@@ -57,7 +58,8 @@ class Planner:
                         rows += _result_rows(resolved) * len(self.study.seeds) * len(folds)
                         _check_rows(rows)
                     made[id(setting)] += self._named(resolved, seeds)
-        return [run for runs in made.values() for run in runs]
+        # Two functions of one name that trace alike are one setting.
+        return list({run.id: run for runs in made.values() for run in runs}.values())
 
     def refit(self, run: Run) -> Run:
         """The same setting and seed on all training rows."""
@@ -82,12 +84,12 @@ class Planner:
                 raise InputError(
                     "an objective takes the place of data; give one.", "model.objective"
                 )
-            return resolve(setting, None)
+            return resolve(setting, None, self._identities)
         key = self._source(setting.data, seed), fold, model.intercept, model.reduction
         if key not in self._cases:
             self._cases[key] = self.case_type(*key)
         case = self._cases[key]
-        return resolve(self._conditioner.set_up(setting, case), case)
+        return resolve(self._conditioner.set_up(setting, case), case, self._identities)
 
     def _source(self, spec: DataSpec | None, seed: int) -> Source:
         key = id(spec), seed if spec and spec.generator else 0
@@ -108,9 +110,8 @@ class Planner:
         if id(setting) not in self._labels:
             data_id, problem_id = self._problem(resolved)
             written = setting.written
-            name, source = setting.method.name, setting.source_digest
-            if code := resolved.problem_code + resolved.method_code:
-                source = digest(source, code)
+            code = resolved.problem_code + resolved.method_code
+            name, source = setting.method.name, digest(code) if code else ""
             self._labels[id(setting)] = {
                 "method": name,
                 "setting_id": digest(name, written, source, self.study.timed),

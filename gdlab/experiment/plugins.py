@@ -6,7 +6,7 @@ Naming one runs none of its code. That waits for `load`, which the runner calls 
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -16,7 +16,6 @@ from typing import Any
 
 from gdlab.errors import InputError, did_you_mean, unknown_name
 from gdlab.experiment import sources
-from gdlab.experiment.fingerprint import fingerprint
 
 _REFERENCE = re.compile(r"optax(\.\w+)+|[^\n]+\.py:[\w.]+|\w+(\.\w+)+:[\w.]+")
 
@@ -24,7 +23,7 @@ _REFERENCE = re.compile(r"optax(\.\w+)+|[^\n]+\.py:[\w.]+|\w+(\.\w+)+:[\w.]+")
 @dataclass(frozen=True)
 class Plugin:
     name: str
-    source_digest: str  # "" for optax's own functions
+    origin: Hashable  # tells functions of one name apart; None for optax's, which are not traced
     load: Callable[[], Callable[..., Any]] = field(compare=False, repr=False)
 
 
@@ -47,12 +46,14 @@ def find_plugin(value: object, folder: Path, key: str | None = None) -> Plugin:
     if callable(value):
         inner = value.func if isinstance(value, partial) else value
         name = getattr(inner, "__name__", type(inner).__name__)
-        return Plugin(name, fingerprint(value), lambda: value)
+        return Plugin(name, id(value), lambda: value)
     text = value if isinstance(value, str) else ""
     where, _, attribute = text.rpartition(":")
     if not where and text.startswith("optax."):
         attribute = text.removeprefix("optax.")
-        return Plugin(text, "", lambda: _attribute(import_module("optax"), attribute, "optax", key))
+        return Plugin(
+            text, None, lambda: _attribute(import_module("optax"), attribute, "optax", key)
+        )
     if not where or not attribute:
         raise InputError(
             f"expected optax.NAME, FILE.py:FUNC or package.module:FUNC, not {value!r}.", key
@@ -60,12 +61,14 @@ def find_plugin(value: object, folder: Path, key: str | None = None) -> Plugin:
     if where == "__main__":
         return find_plugin(_attribute(sys.modules[where], attribute, where, key), folder, key)
     if where.endswith(".py"):
-        source = sources.of_file(find_file(where, folder, key))
-    elif found := sources.of_module(where, folder):
-        source = found
+        path = find_file(where, folder, key).resolve()
+        importer = sources.importer_for(path.parent)
+        load = partial(importer.file, path)
+    elif (importer := sources.importer_for(folder)).exists(where):
+        load = partial(importer.module, where)
     else:
         raise InputError(f"there is no module {where!r}. For a file, write FILE.py:FUNC.", key)
-    return Plugin(text, source.digest, lambda: _attribute(source.load(), attribute, where, key))
+    return Plugin(text, importer.folder, lambda: _attribute(load(), attribute, where, key))
 
 
 def find_file(name: str, folder: Path, key: str | None = None) -> Path:

@@ -4,6 +4,11 @@ A revision is part of a run's `source`, and so of its id. A folder's runs from b
 are then kept as earlier ones, and never reused. Every other run keeps its id.
 """
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # optax is slow to import
+    from gdlab.methods.from_optax import Needs
+
 # Raise a built-in method's number when its iterates change by more than rounding.
 METHOD_REVISIONS: dict[str, int] = {}
 
@@ -14,3 +19,12 @@ PRECONDITIONED = "the solver is preconditioned"
 
 def of_builtin(name: str) -> list[str]:
     return [f"{name} {METHOD_REVISIONS[name]}"] if name in METHOD_REVISIONS else []
+
+
+def of_optax(needs: "Needs") -> list[str]:
+    affected = {
+        "optax gets each row's gradient": needs.each_row,
+        "optax's keys follow the seed": needs.seed,
+        "a wrapped schedule-free optimiser reports its average": needs.wrapped_average,
+    }
+    return [revision for revision, applies in affected.items() if applies]

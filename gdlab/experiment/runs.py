@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import jax
 import numpy as np
 
+from gdlab.engine.groups import Form
 from gdlab.engine.sampling import steps_per_epoch
 from gdlab.errors import InputError, unknown_name
 from gdlab.experiment import formulas, revisions
 from gdlab.experiment.cases import Case
 from gdlab.experiment.conditioning import is_preconditioned
 from gdlab.experiment.constants import Constants, ModelConstants
-from gdlab.experiment.plugins import Plugin
+from gdlab.experiment.identities import Identities
 from gdlab.experiment.recipes import Lifter, Template
-from gdlab.experiment.settings import MethodSpec, ModelSpec, Record, Setting, Value, argument_column
+from gdlab.experiment.settings import MethodSpec, Record, Setting, Value, argument_column
+from gdlab.experiment.stand_in import Stage
 from gdlab.methods import METHODS, Builtin
 from gdlab.model.losses import LOSSES, SOFTMAX, Loss
 
@@ -80,9 +81,10 @@ class Run:
     labels: dict[str, Any]  # the runs table's columns that name its setting, problem and data
 
 
-def resolve(setting: Setting, case: Case | None) -> Resolved:
+def resolve(setting: Setting, case: Case | None, identities: Identities) -> Resolved:
     model, method = setting.model, setting.method
-    loss, function, shape = _objective(model, case)
+    form, problem_code = _problem(setting, case, identities)
+    loss, function, shape = form.loss, form.function, form.weights_shape
     of_model = ModelConstants(case, loss)
     l2 = of_model.mu = of_model.number(model.l2)
     l1 = of_model.number(model.l1) if model.l1 else 0.0
@@ -95,6 +97,8 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
     lifter = Lifter(constants, method.key)
     build = builtin.build if builtin else method.function
     template = lifter.template(build, _arguments(method, builtin))
+    stage = Stage(form, batch_size, bool(l2), bool(l1))
+    template, method_code = identities.method(template, lifter, stage, case.n if case else 0)
     own = {argument_column(name): value for name, value in lifter.columns.items()}
     columns = {"learning_rate": math.nan, **own, "l2": l2, "l1": l1}
     columns |= {
@@ -103,9 +107,8 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
         "epochs": steps / epoch,
     }
     columns |= {f"tolerance.{name}": limit for name, limit in tolerance.items()}
-    problem_code = [x.source_digest for x in (model.loss, model.objective) if isinstance(x, Plugin)]
     problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
-    method_code = revisions.of_builtin(method.use) if builtin else []
+    method_code = method_code + (revisions.of_builtin(method.use) if builtin else [])
     method_code += [revisions.PRECONDITIONED] * is_preconditioned(setting)
     return Resolved(
         setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
@@ -113,10 +116,13 @@ def resolve(setting: Setting, case: Case | None) -> Resolved:
     )  # fmt: skip
 
 
-def _objective(model: ModelSpec, case: Case | None) -> tuple[Loss | None, Any, tuple[int, ...]]:
+def _problem(setting: Setting, case: Case | None, identities: Identities) -> tuple[Form, list[str]]:
+    """Its form without the layouts, and the digest of the user's code in it."""
+    model = setting.model
     if case is None:
         assert model.objective is not None
-        return None, _checked_objective(model.objective, len(model.init)), (len(model.init),)
+        function, digest = identities.objective(model.objective, len(model.init))
+        return Form((len(model.init),), setting.dtype, function=function), [digest]
     shape = case.weights_shape
     if not isinstance(model.init, str) and len(model.init) != math.prod(shape):
         order = ", the intercept first" * case.intercept + ", class by class" * (len(shape) > 1)
@@ -124,41 +130,15 @@ def _objective(model: ModelSpec, case: Case | None) -> tuple[Loss | None, Any, t
         raise InputError(message, "model.init")
     if isinstance(model.loss, str) and model.loss not in LOSSES:
         raise InputError(unknown_name("loss", model.loss, LOSSES), "model.loss")
-    if len(shape) == 1:
-        loss = LOSSES[model.loss] if isinstance(model.loss, str) else _checked_loss(model.loss)
-        return loss, None, shape
-    if model.loss != "cross_entropy":
+    if len(shape) > 1 and model.loss != "cross_entropy":
         advice = "Pick two with data.classes, or one against the rest with data.positive."
         raise InputError(f"only cross_entropy takes {shape[1]} classes. {advice}", "model.loss")
-    return SOFTMAX, None, shape
-
-
-@lru_cache(maxsize=64)
-def _checked_loss(plugin: Plugin) -> Loss:
-    rows = jax.ShapeDtypeStruct((5,), np.float64)
-    shape = getattr(jax.eval_shape(function := plugin.load(), rows, rows), "shape", None)
-    if shape != rows.shape:
-        message = f"a loss returns one value for each row, but for 5 rows this gave shape {shape}."
-        raise InputError(message, "model.loss")
-
-    def per_row(scores: Any, labels: Any) -> Any:
-        import chex
-
-        # The engine's scores may have an axis of runs too, where a user's loss expects rows alone.
-        values = function(scores.ravel(), labels.ravel())
-        chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
-        return values.reshape(scores.shape)
-
-    return Loss(per_row)
-
-
-@lru_cache(maxsize=64)
-def _checked_objective(plugin: Plugin, size: int) -> Callable[..., Any]:
-    weights = jax.ShapeDtypeStruct((size,), np.float64)
-    shape = getattr(jax.eval_shape(function := plugin.load(), weights), "shape", None)
-    if shape != ():
-        raise InputError(f"an objective returns a scalar, not shape {shape}.", "model.objective")
-    return function
+    code: list[str] = []
+    if isinstance(model.loss, str):
+        loss = SOFTMAX if len(shape) > 1 else LOSSES[model.loss]
+    else:
+        loss, *code = identities.loss(model.loss)
+    return Form(shape, setting.dtype, loss=loss, intercept=case.intercept), code
 
 
 def _builtin(method: MethodSpec) -> Builtin | None:

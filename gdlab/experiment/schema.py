@@ -2,6 +2,8 @@
 
 import difflib
 import math
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,7 @@ from gdlab.experiment.fields import (
     word,
 )
 from gdlab.experiment.plugins import Plugin, find_function, find_plugin, is_reference
-from gdlab.experiment.settings import Call, MethodSpec, ModelSpec, Record, argument_column
+from gdlab.experiment.settings import Call, MethodSpec, ModelSpec, Pairs, Record, argument_column
 from gdlab.experiment.sweeps import Sweep
 
 DEFAULT_EPOCHS = 100
@@ -34,6 +36,9 @@ _OF_DATA = ("n", "L", "Lmax")
 _OF_MODEL = (*_OF_DATA, "mu")
 _OF_BATCH = (*_OF_MODEL, "Lb")
 _OF_RUN = (*_OF_BATCH, "steps")
+
+# optax's schedules need a list under these names, so there only a list of lists is a sweep.
+_OPTAX_LISTS = ("schedules", "boundaries", "cosine_kwargs")
 
 _RATE = Number(0, names=formulas.NAMES)
 _BUDGETS = {
@@ -148,7 +153,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
         "use": Field(lambda value, key: find_function(value, folder, key)),
         "batch_size": Field(Number(1, whole=True, names=_OF_MODEL)),
         "sampling": Field(word(*SAMPLINGS), "reshuffle"),
-        "learning_rate": Field(_rate, nested=argument.nested),
+        "learning_rate": Field(_rate, nested=partial(_call_sweep, folder)),
     }
     own = (*fields, *_BUDGETS, "tolerance", "name")
     arguments = {
@@ -195,18 +200,40 @@ def _argument_field(folder: Path) -> Field:
         if isinstance(value, str) and formulas.is_arithmetic(value):
             names = formulas.NAMES if key.endswith(".momentum") else _OF_RUN
             return Number(names=names)(value, key)
-        if isinstance(value, dict) or value != value:
-            raise expected("a number, a formula, text or a list", value, key)
+        if isinstance(value, dict) and "use" in value:
+            arguments = {k: check(v, f"{key}.{k}") for k, v in value.items() if k != "use"}
+            return Call(find_plugin(value["use"], folder, f"{key}.use"), arguments)
+        if isinstance(value, dict):
+            pairs = ((_mapping_key(k, key), check(v, f"{key}.{k}")) for k, v in value.items())
+            return Pairs(tuple(pairs))
+        if value != value:
+            raise expected("a number, a formula, text, a list or a mapping", value, key)
         return value
 
-    def call(values: dict[str, Any], key: str, column: str) -> Sweep:
-        if values.get("use") is None:
-            raise expected("{use: FUNCTION, ...} or {log: [first, last], num: count}", values, key)
-        use = Field(lambda value, key: find_plugin(value, folder, key))
-        parts = {"use": use.sweep(values["use"], f"{key}.use", column)}
-        arguments = {name: field for name in values if name != "use"}
-        parts |= read_fields(arguments, values, key, f"{column}.")
-        return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))
+    def nested(values: dict[str, Any], key: str, column: str) -> Sweep:
+        if "use" in values:
+            return _call_sweep(folder, values, key, column)
+        return Field(check, takes_list=True).sweep(values, key, column)
 
-    field = Field(check, nested=call)
-    return field
+    return Field(check, nested=nested)
+
+
+def _mapping_key(name: str, key: str) -> Any:
+    """A word stays a word, and the rest are numbers or formulas."""
+    is_number = formulas.is_arithmetic(name) and not name.isidentifier()
+    return Number(names=_OF_RUN)(name, f"{key}.{name}") if is_number else name
+
+
+def _call_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
+    if values.get("use") is None:
+        raise expected("{use: FUNCTION, ...} or {log: [first, last], num: count}", values, key)
+    use = Field(lambda value, key: find_plugin(value, folder, key))
+    parts = {"use": use.sweep(values["use"], f"{key}.use", column)}
+    field, of_optax = _argument_field(folder), str(values["use"]).startswith("optax.")
+    arguments = {
+        name: replace(field, takes_list=of_optax and name in _OPTAX_LISTS)
+        for name in values
+        if name != "use"
+    }
+    parts |= read_fields(arguments, values, key, f"{column}.")
+    return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))

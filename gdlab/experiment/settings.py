@@ -1,6 +1,6 @@
 """One point of a study's sweeps: everything about a run but its seed and fold."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -17,7 +17,28 @@ class Call:
     arguments: Mapping[str, "Value"]
 
 
-Value = None | bool | int | float | str | tuple[Any, ...] | Formula | Call | Plugin
+@dataclass(frozen=True)
+class Pairs:
+    """An argument that is a mapping, such as a schedule's steps and their factors."""
+
+    items: tuple[tuple[Any, Any], ...]
+
+
+Value = None | bool | int | float | str | tuple[Any, ...] | Formula | Call | Pairs | Plugin
+
+
+def own_plugins(value: Any) -> Iterator[Plugin]:
+    """The user's functions in a value."""
+    match value:
+        case Plugin() if value.origin is not None:
+            yield value
+        case Call(function, arguments):
+            yield from own_plugins((function, *arguments.values()))
+        case Pairs(items):
+            yield from own_plugins(items)
+        case tuple():
+            for item in value:
+                yield from own_plugins(item)
 
 
 @dataclass(frozen=True)
@@ -63,11 +84,11 @@ class Setting:
     # Flat and fit for JSON, under the runs table's column names; the method's name is not in it.
     # A default counts as written, so spelling one out changes nothing. Unset keys are left out.
     written: Mapping[str, Any]
-    source_digest: str  # of all the user's code that it uses; "" if none
+    own_code: bool  # whether it names a function of the user's
 
     @property
-    def own_code(self) -> bool:
-        return bool(self.source_digest)
+    def source_digest(self) -> bool:
+        return self.own_code
 
 
 _SHARED_KEYS = {each.name for each in fields(ModelSpec)} | {"data", "dtype", "record"}

@@ -1,174 +1,186 @@
-"""The user's Python files: which ones a module draws on, their digest, and loading them afresh."""
+"""Runs the user's Python files anew for each study, so that nothing they read has gone stale.
 
-import ast
-import hashlib
+The files get an `import` of their own, which finds their neighbours. Their folder therefore never
+joins `sys.path`, and no module of the host program is replaced.
+"""
+
+import builtins
+import importlib
 import importlib.util
+import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import xxhash
 
 _LIBRARY_ROOTS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 # Never the user's, even when installed from a checkout: loading these twice breaks them.
 _FOUNDATIONS = {"gdlab", "jax", "jaxlib", "optax", "chex", "numpy", "scipy", "pandas", "sklearn"}
 
+_importers: ContextVar[dict[Path, "Importer"]] = ContextVar("importers")
+# For each of the host's modules, the spec of its latest import and its file's content then.
+_imported_as: WeakKeyDictionary[ModuleType, tuple[Any, bytes | None]] = WeakKeyDictionary()
 
-def is_library(file: str | Path) -> bool:
+
+@contextmanager
+def one_study() -> Iterator[None]:
+    """The functions that are named inside share one run of each file."""
+    token = _importers.set({})
+    try:
+        yield
+    finally:
+        _importers.reset(token)
+
+
+def importer_for(folder: Path) -> "Importer":
+    folder = folder.resolve()
+    return _importers.get({}).setdefault(folder, Importer(folder))
+
+
+class Importer:
+    """Imports as Python would with `folder` first on its path, but keeps the modules to itself."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._modules: dict[str, ModuleType] = {}  # by name
+        self._files: dict[Path, ModuleType] = {}
+
+    def file(self, path: Path) -> ModuleType:
+        if path not in self._files:
+            self._files[path] = _hosts_own(path.stem, path) or self._run(path, package="")
+        return self._files[path]
+
+    def exists(self, name: str) -> bool:
+        """Whether there is such a module. Nothing is imported."""
+        top, *parts = name.split(".")
+        spec = self._find(top)
+        for part in parts:
+            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+        return spec is not None or name in sys.modules
+
+    def module(self, name: str) -> ModuleType:
+        if name not in self._modules:
+            self._modules[name] = self._load(name)
+        return self._modules[name]
+
+    def _find(self, name: str) -> ModuleSpec | None:
+        if not name.isidentifier():
+            return None
+        importlib.invalidate_caches()
+        spec = PathFinder.find_spec(name, [str(self.folder), *sys.path])
+        # An editable install has a finder of its own.
+        found = (finder.find_spec(name, None) for finder in sys.meta_path)
+        return spec or next(filter(None, found), None)
+
+    def _load(self, name: str) -> ModuleType:
+        parent, _, last = name.rpartition(".")
+        if not parent:
+            reserved = name in _FOUNDATIONS or name in sys.stdlib_module_names or name == "__main__"
+            spec = None if reserved else self._find(name)
+        elif (package := self.module(parent)) is sys.modules.get(parent):
+            spec = None
+        elif not (spec := PathFinder.find_spec(last, getattr(package, "__path__", []))):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+        if spec is None or not _is_users(spec):
+            return importlib.import_module(name)
+        inside = spec.submodule_search_locations
+        path = Path(spec.origin or next(iter(inside or ()))).resolve()
+        if not parent and (theirs := _hosts_own(name, path)):
+            return theirs
+        module = self._files.get(path) or self._run(path, name if inside else parent, inside)
+        if parent:
+            setattr(package, last, module)
+        return module
+
+    def _run(self, path: Path, package: str, inside: Sequence[str] | None = None) -> ModuleType:
+        module = self._files[path] = ModuleType(f"_gdlab_{xxhash.xxh3_64_hexdigest(bytes(path))}")
+        own = vars(builtins) | {"__import__": self._import}
+        vars(module).update(__file__=str(path), __package__=package, __builtins__=own)
+        if inside:
+            module.__path__ = list(inside)
+        if path.is_file():  # a package may be a bare folder
+            # dataclasses and pickle look a class's module up here. No import asks for this name.
+            sys.modules[module.__name__] = module
+            # Cached bytecode would miss an edit that keeps the file's size and second.
+            try:
+                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+            except BaseException:
+                del self._files[path]
+                raise
+        return module
+
+    def _import(
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if level:
+            name = importlib.util.resolve_name("." * level + name, globals["__package__"])
+        top = name.partition(".")[0]
+        if self.module(top) is sys.modules.get(top):
+            return builtins.__import__(name, fromlist=fromlist or ())
+        module = self.module(name)
+        for member in fromlist or ():
+            for each in getattr(module, "__all__", ()) if member == "*" else [member]:
+                if not hasattr(module, each) and self.exists(f"{name}.{each}"):
+                    self.module(f"{name}.{each}")
+        return module if fromlist else self.module(top)
+
+
+def _is_library(file: str) -> bool:
     """Whether a file belongs to Python, gdlab or an installed package, and so not to the user."""
     path = Path(file)
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return installed or any(path.is_relative_to(root) for root in _LIBRARY_ROOTS)
 
 
-class _FreshLoader(SourceFileLoader):
-    """Skips cached bytecode, which misses an edit that keeps the file's size and second."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
-
-
-class _Finder:
-    """Serves the user's modules, so that their folder need not shadow others on `sys.path`."""
-
-    def __init__(self) -> None:
-        self.specs: dict[str, ModuleSpec] = {}
-        self.current: object = None  # whose modules were last put in place
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return self.specs.get(name)
-
-
-_finder = _Finder()
-_loaded: dict[tuple[str, str | None], tuple[str, ModuleType]] = {}
-
-
-@dataclass(frozen=True)
-class Source:
-    main: ModuleSpec
-    modules: dict[str, ModuleSpec]  # the user's own that it imports, directly or not
-    digest: str
-
-    def load(self) -> ModuleType:
-        """The module as its files now stand. It is the same object until one of them changes."""
-        slot = self.main.name, self.main.origin
-        if _finder.current != (slot, self.digest):
-            if _finder not in sys.meta_path:
-                sys.meta_path.insert(0, _finder)
-            _finder.specs |= self.modules
-            _finder.current = slot, self.digest
-            for name in self.modules:
-                sys.modules.pop(name, None)
-        if slot not in _loaded or _loaded[slot][0] != self.digest:
-            _loaded[slot] = self.digest, importlib.import_module(self.main.name)
-        return _loaded[slot][1]
-
-
-def of_file(path: Path) -> Source:
-    path = path.resolve()
-    # A name of its own, so that a file called `random.py` replaces no module.
-    name = "_gdlab_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(name, path, loader=_FreshLoader(name, str(path)))
-    assert spec is not None
-    return _gather(spec, {name: spec}, path.parent)
-
-
-def of_module(name: str, folder: Path) -> Source | None:
-    importlib.invalidate_caches()
-    chain = list(_specs(name, folder))
-    if not chain or chain[-1].name != name:
-        return None
-    return _gather(chain[-1], {spec.name: spec for spec in chain if _is_users(spec)}, folder)
-
-
-def _gather(main: ModuleSpec, modules: dict[str, ModuleSpec], folder: Path) -> Source:
-    source = _follow_imports(main, dict(modules), folder)
-    if any(b"sys.path" in _content(spec) for spec in source.modules.values()):
-        # Only running the code shows where it looks for its imports.
-        source.load()
-        return _follow_imports(main, modules, folder)
-    return source
-
-
-def _follow_imports(main: ModuleSpec, modules: dict[str, ModuleSpec], folder: Path) -> Source:
-    importlib.invalidate_caches()
-    contents = {"": _content(main)}
-    pending = list(modules.values())
-    while pending:
-        spec = pending.pop()
-        content = contents["" if spec is main else spec.name] = _content(spec)
-        for name in _imported_names(content, spec.parent or ""):
-            for found in _specs(name, folder):
-                if not _is_users(found):
-                    break
-                if found.name not in modules:
-                    modules[found.name] = found
-                    pending.append(found)
-    digest = hashlib.sha256(repr(sorted(contents.items())).encode()).hexdigest()[:16]
-    return Source(main, modules, digest)
-
-
-def _content(spec: ModuleSpec) -> bytes:
-    if not spec.has_location or spec.origin is None:
-        return b""
-    return Path(spec.origin).read_bytes().replace(b"\r\n", b"\n")
-
-
 def _is_users(spec: ModuleSpec) -> bool:
     if spec.origin is None:  # a folder of modules without __init__.py
-        return not any(map(is_library, spec.submodule_search_locations or []))
-    return isinstance(spec.loader, _FreshLoader)
+        folders = list(spec.submodule_search_locations or ())
+        return bool(folders) and not any(map(_is_library, folders))
+    return spec.origin.endswith(".py") and not _is_library(spec.origin)
 
 
-def _specs(name: str, folder: Path) -> Iterator[ModuleSpec]:
-    """The specs of `a`, `a.b`, `a.b.c`, as far as they exist. Nothing is imported."""
-    parts = name.split(".")
-    if not all(part.isidentifier() for part in parts) or parts[0] == "__main__":
-        return
-    theirs = parts[0] in _FOUNDATIONS or parts[0] in sys.stdlib_module_names
-    spec = _top_spec(parts[0], [] if theirs else [str(folder)])
-    for part in [*parts[1:], None]:
-        if spec is None:
-            return
-        if spec.origin and spec.origin.endswith(".py") and not (theirs or is_library(spec.origin)):
-            spec.loader = _FreshLoader(spec.name, spec.origin)
-        yield spec
-        inside = spec.submodule_search_locations
-        spec = _search(f"{spec.name}.{part}", inside) if part and inside else None
+def _hosts_own(name: str, path: Path) -> ModuleType | None:
+    """The host program's import of this file, in which it may have set a value.
+
+    It counts only until that file, or another beside it that the host imported, is edited.
+    """
+    module = sys.modules.get(name)
+    origin = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    if origin is None or Path(origin).resolve() != path:
+        return None
+    root = f"{Path(origin).parents[path.name == '__init__.py']}{os.sep}"
+    beside = [
+        each
+        for each in list(sys.modules.values())
+        if type(each) is ModuleType
+        and (spec := vars(each).get("__spec__"))
+        and str(spec.origin).startswith(root)
+        and _is_users(spec)
+    ]
+    edited = [each for each in beside if _is_edited(each)]
+    return None if edited else module
 
 
-def _top_spec(name: str, first: list[str]) -> ModuleSpec | None:
-    spec = _search(name, [*first, *sys.path])
-    if spec is None:  # built in, or an editable install with a finder of its own
-        others = (finder for finder in sys.meta_path if finder is not _finder)
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
-    return spec
-
-
-def _search(name: str, folders: Sequence[str]) -> ModuleSpec | None:
-    # By its last part, since looking for a dotted name needs the parent to be imported.
-    spec = PathFinder.find_spec(name.rpartition(".")[2], list(folders))
-    if spec is not None:
-        inside = spec.submodule_search_locations
-        spec.submodule_search_locations = None if inside is None else list(inside)
-        spec.name = name
-        if spec.origin is None:
-            spec.loader = None
-    return spec
-
-
-def _imported_names(content: bytes, package: str) -> Iterator[str]:
-    try:
-        tree = ast.parse(content)
-    except (SyntaxError, ValueError):
-        return  # loading the file reports this, with its traceback
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = [package.rsplit(".", node.level - 1)[0]] if node.level else []
-            module = ".".join(base + ([node.module] if node.module else []))
-            yield module
-            yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
+def _is_edited(module: ModuleType) -> bool:
+    spec: Any = module.__spec__
+    if not (file := Path(spec.origin)).exists():
+        return False
+    if _imported_as.get(module, (None,))[0] is not spec:
+        # Before the first look at a module, only its bytecode tells when it was imported.
+        bytecode = Path(spec.cached)
+        late = bytecode.exists() and file.stat().st_mtime > bytecode.stat().st_mtime
+        _imported_as[module] = spec, None if late else file.read_bytes()
+    return _imported_as[module][1] != file.read_bytes()

@@ -1,16 +1,14 @@
 """A config, checked and expanded into the settings that it asks for."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.experiment import schema, sweeps
+from gdlab.experiment import schema, sources, sweeps
 from gdlab.experiment.data_section import FOLDS, MAX_SEED, data_sweep
 from gdlab.experiment.document import Document, read_document
 from gdlab.experiment.fields import Field, Number, expected, flag, section, text, tidy, word
@@ -37,7 +35,7 @@ class Study:
     seeds: tuple[int, ...]
     settings: list[Setting]  # every sweep crossed, seeds and folds aside
     gap: bool
-    select: str | None  # None leaves it to the results: test_loss if there is one, else objective
+    select: str | None  # None leaves it to the results: test_loss with folds, else objective
     device: str
     timed: bool
     animate: bool
@@ -58,7 +56,7 @@ def load_study(
         return config
     document = read_document(config, overrides)
     folder = document.path.absolute().parent if document.path else Path.cwd()
-    with document.citing():
+    with document.citing(), sources.one_study():
         _check_top_level(document.values, folder)
         values = _with_defaults(document.values, folder)
         options: dict[str, Any] = {
@@ -129,10 +127,9 @@ def _settings(values: dict[str, Any], folder: Path, seeds: int) -> list[Setting]
 
     axes = {name: sweeps.distinct(sweep) for name, sweep in shared.items()}
     axes["own"] = sweeps.distinct(methods, lambda own: own["method"].name)
-    digest = cache(_joint_digest)
     return [
-        Setting(**chosen.pop("own"), **chosen, written=written, source_digest=digest(sources))
-        for chosen, written, sources in sweeps.crossed(axes).choices()
+        Setting(**chosen.pop("own"), **chosen, written=written, own_code=bool(plugins))
+        for chosen, written, plugins in sweeps.crossed(axes).choices()
     ]
 
 
@@ -149,7 +146,3 @@ def _check_size(settings: int, seeds: int, data: Any) -> None:
             f"settings x seeds x folds = {count} x {seeds:,} x {most:,}. Split it into several.",
             "",
         )
-
-
-def _joint_digest(sources: frozenset[str]) -> str:
-    return hashlib.sha256(" ".join(sorted(sources)).encode()).hexdigest()[:16] if sources else ""

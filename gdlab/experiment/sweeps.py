@@ -14,7 +14,7 @@ _MULTIPLE = re.compile(r"(\d*\.?\d+(?:[eE][-+]?\d+)?)((?: ?[*/] ?[A-Za-z]+)+)")
 class Choice(NamedTuple):
     value: Any
     written: dict[str, Any]  # column name -> the value as written
-    sources: frozenset[str] = frozenset()  # digests of the user's code in it
+    plugins: frozenset[Any] = frozenset()  # the user's functions in it
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ def crossed(sweeps: Mapping[str, Sweep], build: Callable[[dict[str, Any]], Any] 
         swept = {name: sweep.choices() for name, sweep in sweeps.items() if sweep.size > 1}
         base = _combine(Choice({}, {}), fixed, fixed.values())
         for combination in itertools.product(*swept.values()):
-            values, written, sources = _combine(base, swept, combination)
-            yield Choice(build(values), written, sources)
+            values, written, plugins = _combine(base, swept, combination)
+            yield Choice(build(values), written, plugins)
 
     return Sweep(math.prod(sweep.size for sweep in sweeps.values()), choices)
 
 
 def _combine(base: Choice, names: Iterable[str], choices: Iterable[Choice]) -> Choice:
-    values, written, sources = base.value.copy(), base.written.copy(), base.sources
+    values, written, plugins = base.value.copy(), base.written.copy(), base.plugins
     for name, choice in zip(names, choices, strict=True):
         values[name] = choice.value
         written.update(choice.written)
-        if choice.sources:
-            sources |= choice.sources
-    return Choice(values, written, sources)
+        if choice.plugins:
+            plugins |= choice.plugins
+    return Choice(values, written, plugins)
 
 
 def distinct(sweep: Sweep, name: Callable[[Any], str] = lambda value: "") -> Sweep:
@@ -63,7 +63,7 @@ def distinct(sweep: Sweep, name: Callable[[Any], str] = lambda value: "") -> Swe
     made: dict[Any, Choice] = {}
     for choice in sweep.choices():
         spelling = repr(sorted(choice.written.items()))
-        made.setdefault((spelling, choice.sources, name(choice.value)), choice)
+        made.setdefault((spelling, choice.plugins, name(choice.value)), choice)
     choices = list(made.values())
     return Sweep(len(choices), lambda: choices)
 

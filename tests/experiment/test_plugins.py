@@ -1,6 +1,6 @@
 import functools
+import importlib
 import os
-import subprocess
 import sys
 import threading
 
@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gdlab import InputError
-from gdlab.experiment.fingerprint import fingerprint
 from gdlab.experiment.plugins import find_plugin
+from gdlab.experiment.sources import one_study
 
 
 @pytest.fixture
@@ -56,22 +56,13 @@ def test_installed_modules_are_not_loaded_again(tmp_path):
         ),
     ],
 )
-def test_an_edit_changes_the_digest_and_is_loaded(tmp_path, write, reference, files, edited):
+def test_an_edit_is_loaded(tmp_path, write, reference, files, edited):
     for name, text in files.items():
         write(name, text)
     write(edited, "def f(): return 1")
-    first = find_plugin(reference, tmp_path)
-    assert first.load()() == 1
-
-    write("unrelated.py", "x = 1")
-    same = find_plugin(reference, tmp_path)
-    assert same == first
-    assert same.load() is first.load()
-
+    assert find_plugin(reference, tmp_path).load()() == 1
     write(edited, "def f(): return 2")
-    second = find_plugin(reference, tmp_path)
-    assert second.source_digest != first.source_digest
-    assert second.load()() == 2
+    assert find_plugin(reference, tmp_path).load()() == 2
 
 
 def test_two_folders_keep_their_own_modules(tmp_path, write):
@@ -117,66 +108,38 @@ def test_refusals(tmp_path, write, reference, message):
         find_plugin(reference, tmp_path).load()
 
 
-def defined(text):
-    namespace = {"__name__": "__main__"}
-    exec(text, namespace)
-    return namespace["f"]
-
-
-@pytest.mark.parametrize(
-    "template",
-    [
-        "f = lambda x: x * @",
-        "def f(x, k=@): return x * k",
-        "K = @\nf = lambda x: x * K",
-        "def g(): return @\nf = lambda: [g() for _ in 'a']",
-        "f = (lambda k: lambda x: x * k)({'a': [@]})",
-        "import numpy\nA = numpy.zeros(5000); A[2500] = @\nf = lambda: A",
-        "from scipy import sparse\nA = sparse.csr_array([[@]])\nf = lambda: A",
-        "import functools\nf = functools.partial(max, @)",
-        "class A:\n def __call__(self): return self.k\nf = A(); f.k = @",
-        "class A:\n k = @\n def get(self): return self.k\nf = A().get",
-        "import jax\nf = jax.jit(lambda x: x * @)",
-        "import jax\nkey = jax.random.key(@)\nf = lambda: key",
-        "import jax\nf = jax.custom_jvp(abs); f.defjvp(lambda x, dx: (x, @))",
-        "import optax\nf = optax.cosine_decay_schedule(@, 10)",
-        "def f(n): return f(n - 1) if n else @",
-    ],
-)
-def test_a_callables_digest_follows_all_that_it_reaches(template):
-    one, again, two = (fingerprint(defined(template.replace("@", k))) for k in "112")
-    assert one == again != two
-
-
-def test_a_callable_follows_the_users_modules(tmp_path, write):
-    write("main.py", "import aide\ndef f(): return aide.K")
-    digests = set()
-    for k in (1, 2):
-        write("aide.py", f"K = {k}")
-        digests.add(fingerprint(find_plugin("main.py:f", tmp_path).load()))
-    assert len(digests) == 2
-
-
 def test_a_callable_may_hold_what_cannot_be_copied(tmp_path):
     function = functools.partial(print, threading.Lock(), file=sys.stderr)
     assert find_plugin(function, tmp_path).load() is function
 
 
-def test_a_callables_digest_is_the_same_in_every_process():
-    code = """
-import jax, jax.numpy as jnp, optax
-from optax import adam
-from jax.nn import softplus
-from gdlab.experiment.fingerprint import fingerprint
-inner, add = optax.chain(optax.clip(1), optax.sgd(0.1)), jnp.add
-@jax.jit
-def f(x): return adam, softplus, inner, add, x in {"a", "b", "c"}
-print(fingerprint(f))
-"""
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": k}
-        )
-        for k in "12"
-    )
-    assert first == second
+def test_loading_leaves_the_hosts_imports_alone(tmp_path, write):
+    write("main.py", "from neighbour import f")
+    write("neighbour.py", "def f(): return 1")
+    before = list(sys.meta_path), list(sys.path)
+    assert find_plugin("main.py:f", tmp_path).load()() == 1
+    assert (sys.meta_path, sys.path) == before
+    assert "neighbour" not in sys.modules
+
+
+def test_the_functions_of_one_study_share_their_modules(tmp_path, write):
+    write("main.py", "from aide import calls\ndef f(): return calls")
+    write("aide.py", "calls = []\ndef g(): return calls")
+    with one_study():
+        f, g = (find_plugin(name, tmp_path) for name in ("main.py:f", "aide.py:g"))
+    assert f.load()() is g.load()()
+
+
+def test_a_module_that_the_host_imported_counts_until_it_is_edited(tmp_path, write):
+    write("main.py", "import knobs\ndef f(): return knobs.S")
+    write("knobs.py", "S = 1")
+    sys.path.append(str(tmp_path))
+    knobs = importlib.import_module("knobs")
+    try:
+        knobs.S = 2
+        assert find_plugin("main.py:f", tmp_path).load()() == 2
+        write("knobs.py", "S = 3")
+        assert find_plugin("main.py:f", tmp_path).load()() == 3
+        assert sys.modules["knobs"] is knobs
+    finally:
+        del sys.modules["knobs"]

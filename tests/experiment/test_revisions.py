@@ -14,6 +14,8 @@ from tests.plain import close, sample, weights_of
 X, Y = np.array([[0.0], [0], [1], [1]]), np.array([0, 1, 0, 1])
 COUNTS = np.array([300, 100, 100, 300])
 COSINE = {"use": "optax.cosine_decay_schedule", "init_value": 0.1, "decay_steps": "steps"}
+KEYED, PRIVATE = {"learning_rate": 0.1, "key": 0}, {"l2_norm_clip": 1, "noise_multiplier": 0}
+WRAPPED = {"inner": {"use": "optax.contrib.schedule_free_sgd"}, "max_consecutive_errors": 1}
 
 
 def planned(method, model=None, weights=None, data=(X, Y)):
@@ -39,6 +41,9 @@ def test_unaffected_runs_keep_their_released_ids(released, method, model, weight
     ("released", "method", "model", "weights"),
     [
         ("31868db15813e5cd", "gd", {"l2": "1/n"}, COUNTS),
+        ("f0d54461fe267326", {"use": "optax.noisy_sgd", **KEYED}, None, None),
+        ("f1e3c08f8c023417", {"use": "optax.contrib.dpsgd", **KEYED, **PRIVATE}, None, None),
+        ("d47c7169f7a89204", {"use": "optax.apply_if_finite", **WRAPPED}, None, None),
     ],
 )
 def test_affected_runs_have_new_ids_and_a_source(released, method, model, weights):

@@ -43,6 +43,15 @@ def stateless(move, **promises):
     return lambda: gdlab.Method(lambda w, p: None, lambda _, t: gdlab.Step(move(t)), **promises)
 
 
+def stale():
+    """Keeps the objective and the gradient from before its step."""
+
+    def step(_, turn):
+        return gdlab.Step(turn.weights - turn.gradient, (turn.value, turn.gradient))
+
+    return gdlab.Method(lambda w, p: p.value_and_gradient(w), step, evaluated=lambda kept: kept)
+
+
 def noisy(turn):
     return turn.weights - turn.gradient * jax.random.uniform(turn.key, dtype=jnp.float32)
 
@@ -52,6 +61,8 @@ def noisy(turn):
     [
         (stateless(lambda turn: turn.weights + turn.gradient), "improved neither"),
         (stateless(lambda turn: turn.weights / 0), "diverged"),
+        (stateless(lambda turn: turn.weights - turn.gradient.mean(axis=0)), "same amount"),
+        (stale, "`evaluated` is not"),
         (stateless(noisy, random=False), "same run alone"),
         (stateless(lambda turn: turn.weights - turn.gradient, takes_l1=True), "not exactly 0"),
     ],
