@@ -11,7 +11,8 @@ from typer import Argument, Option
 from gdlab import collector
 from gdlab.cores import cores
 from gdlab.errors import GradientMismatch, InputError
-from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line
+from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line, say_last
+from gdlab.experiment.streams import checked_output
 from gdlab.words import plain
 
 app = typer.Typer(
@@ -26,7 +27,8 @@ app = typer.Typer(
 def main(arguments: list[str] | None = None) -> None:
     collector.collect_seldom()
     try:
-        app(arguments, prog_name="gdlab")
+        with checked_output():
+            app(arguments, prog_name="gdlab")
     except InputError as error:
         _fail(error, BAD_INPUT)
     except GradientMismatch as error:
@@ -34,7 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _fail(message: object, status: int) -> NoReturn:
-    print(last_line(message), file=sys.stderr)
+    say_last(last_line(message))
     sys.exit(status)
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
-from gdlab.experiment.exits import INTERRUPTED
+from gdlab.experiment.exits import INTERRUPTED, say_last
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # `timeout`, `make` and the like pass on a signal that their whole process group got as well.
@@ -52,7 +52,7 @@ def prompt_exit(message: str) -> Iterator[None]:
     def leave() -> NoReturn:
         saving.acquire()
         # The progress bar may have hidden it.
-        print(SHOW_CURSOR * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
+        say_last(SHOW_CURSOR * sys.stderr.isatty() + message)
         os._exit(INTERRUPTED)
 
     def handle(number: int, frame: FrameType | None) -> None:
@@ -83,7 +83,7 @@ def prompt_exit(message: str) -> Iterator[None]:
             if asked or heard_one.is_set():
                 leave()
             if isinstance(error, KeyboardInterrupt):
-                print(message, file=sys.stderr)
+                say_last(message)
                 sys.exit(INTERRUPTED)
             raise
         finally:
