@@ -4,6 +4,8 @@
 when Linux refuses it another map.
 """
 
+import gc
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +20,7 @@ from gdlab.engine.cache import load_or_compile
 from gdlab.model.kernels import FOR_CPU
 
 MOST_PROGRAMS = 64
+PROGRAMS_BETWEEN_CLEARINGS = 256
 # Those of JAX's settings that change what a function computes.
 SETTINGS = (
     "jax_enable_x64",
@@ -68,12 +71,28 @@ class _Slot:
     compiling: threading.Lock = field(default_factory=threading.Lock)
 
 
+_programs_made = itertools.count(1)
+
+
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _slot(key: Hashable) -> _Slot:
+    if next(_programs_made) % PROGRAMS_BETWEEN_CLEARINGS == 0:
+        _forget_library_traces()
     return _Slot()
 
 
 register_backend_cache(_slot, "gdlab's programs")  # for `jax.clear_caches`
+
+
+def _forget_library_traces() -> None:
+    """`jnp.where` and its like keep a trace for every shape, with no limit.
+
+    `jax.clear_caches` would also drop what the host program has compiled of its own functions.
+    """
+    jitted: Any = type(jax.jit(abs))
+    for each in gc.get_objects():
+        if type(each) is jitted and str(each.__module__).startswith(("jax.", "gdlab.")):
+            each.clear_cache()
 
 
 def _devices_of(arrays: list[Any]) -> list[Any]:

@@ -6,8 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import Jaxpr
 
 import gdlab
 from gdlab.engine import programs
@@ -29,18 +31,34 @@ def maps_of_machine_code():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_studies_of_new_shapes_take_the_place_of_the_oldest(monkeypatch):
     monkeypatch.setattr(programs, "_slot", lru_cache(4)(programs._slot.__wrapped__))
-    traces = []
-    hosts_own = jax.jit(lambda x: traces.append(1) or -x)
-    hosts_own(1.0)
     before, counts = maps_of_machine_code(), []
     for width in range(41, 46):
         study(width)
         counts.append(maps_of_machine_code())
     assert counts[-1] - counts[1] < (counts[0] - before) / 2
-    hosts_own(1.0)
-    assert len(traces) == 1
     monkeypatch.setattr(programs, "load_or_compile", None)
     study(45)
+
+
+def test_traces_do_not_pile_up_and_the_host_programs_own_are_kept(monkeypatch):
+    def traces_alive():
+        gc.collect()
+        return sum(type(each) is Jaxpr for each in gc.get_objects())
+
+    gc.unfreeze()  # another test may have called the command
+    monkeypatch.setattr(programs, "PROGRAMS_BETWEEN_CLEARINGS", 4)
+    monkeypatch.setattr(programs, "load_or_compile", lambda *_: None)
+    traced = []
+    hosts_own = jax.jit(lambda x: traced.append(1) or -x)
+    hosts_own(1.0)
+    program, counts = Jit(lambda x: jnp.where(x > 0, x * x, -x).sum()), []
+    for sizes in (range(1, 5), range(5, 21)):
+        for size in sizes:
+            program.compiled_for(np.ones(size))
+        counts.append(traces_alive())
+    assert counts[1] - counts[0] < 8
+    hosts_own(1.0)
+    assert len(traced) == 1
 
 
 def test_a_program_is_made_for_each_shape_precision_and_static_argument():
