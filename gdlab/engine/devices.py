@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gdlab import words
 from gdlab.cores import cores
-from gdlab.engine import forks, hosts
+from gdlab.engine import forks, hosts, nans
 from gdlab.engine.programs import Jit
 from gdlab.errors import InputError
 from gdlab.model import kernels
@@ -32,7 +32,7 @@ def numerics() -> Iterator[None]:
     """float64 where it is asked for, and true float32 products in place of a GPU's TF32."""
     forks.refuse_inherited_jax()
     _one_device_per_core()
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"), nans.held_back():
         yield
 
 

@@ -9,10 +9,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gdlab.engine import nans
 from gdlab.engine.ahead import compile_ahead
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
@@ -126,6 +128,12 @@ class Measurer:
             calls = self._calls(data, int(at[1].max()) + 1, points)
             found = fetch([program(*arguments) for program, *arguments in calls])
             measures[chosen, : 2 + 2 * len(found)] = np.concatenate(found, axis=-1)[at]
+        if nans.watched() and len(spoilt := np.flatnonzero(nans.spoilt(measures[:, 0]))):
+            first = spoilt[0]
+            index = stream[first] if self.placement.stacked else ()
+            problem = jax.tree.map(lambda x: jnp.asarray(x[index]), data.train)
+            with nans.raised_at_its_line("the objective at a recorded step"):
+                replace(problem, l2=l2[first]).value(jnp.asarray(weights[first]))
         return measures
 
     def compile_ahead(self, data: Resident) -> None:
