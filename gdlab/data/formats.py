@@ -73,12 +73,12 @@ def read_matlab(content: bytes, origin: str) -> tuple[Any, np.ndarray | None]:
     from scipy.io import loadmat
 
     with _reading(origin, "MATLAB"):
-        stored = loadmat(io.BytesIO(content))
+        stored = loadmat(io.BytesIO(content), spmatrix=False)
     variables = {name: value for name, value in stored.items() if not name.startswith("__")}
     arrays = {
         name: value
         for name, value in variables.items()
-        if value.dtype.kind in "biuf" and value.ndim == 2 and value.shape != (1, 1)
+        if np.ndim(value) == 2 and value.dtype.kind in "biuf" and value.shape != (1, 1)
     }
     matrices = [name for name in arrays if name in ("X", "x")]
     matrices = matrices or [name for name in arrays if min(arrays[name].shape) > 1]

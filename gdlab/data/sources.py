@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Before Stata 13, a file starts with its version, its byte order and a 1.
 STATA = re.compile(rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01")
-ARFF = re.compile(rb"(?i)(\s|%[^\n]*\n)*+@relation\s")
+ARFF = re.compile(rb"(?i)(\s|%[^\n]*\n)*@relation\s")
 
 
 def open_file(

@@ -14,7 +14,7 @@ _DATA_COMMENTS = {
     "categorical": "number columns to one-hot",
     "missing": "for empty cells: `drop` the row, or fill in the `mean`",
     "standardize": "fitted on the training rows alone",
-    "test": "the share of rows to hold out; `folds: 5` cross-validates",
+    "test": "a share held out, to score the winner; `folds: 5` cross-validates",
 }
 
 _TRAINING = """\

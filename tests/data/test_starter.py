@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gdlab
 from gdlab import InputError
 from gdlab.data.loading import load
 from gdlab.data.suggest import suggest
@@ -87,3 +88,13 @@ def test_a_table_of_counts_is_weighted(as_run):
 def test_proportions_are_weighted_by_their_trials(as_run):
     spec, dataset = as_run("dose,killed,n\n1,0.2,5\n2,0.25,8\n3,0.5,6\n5,1,7\n")
     assert (spec.label, spec.weight, dataset.features) == ("killed", "n", ("dose",))
+
+
+def test_the_test_rows_do_not_choose_the_winner(write):
+    """The labels are coin flips, so some unconverged run is luckier on the test rows."""
+    results = gdlab.run(write(starter(path := write(text_of(["age", "count"]))), "study.yaml"))
+    runs = results.runs
+    optimum = runs[runs["method"] == "newton"].iloc[0]
+    assert runs.groupby("setting_id")["test_loss"].mean().min() < optimum["test_loss"] - 1e-4
+    chosen, best = results.predict(path), results.predict(path, optimum["run_id"])
+    np.testing.assert_allclose(chosen["probability"], best["probability"], atol=1e-6)
