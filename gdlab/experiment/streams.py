@@ -18,7 +18,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @contextmanager
 def checked_output() -> Iterator[None]:
     """The block succeeds only if all that it printed was written."""
-    sys.stdout, sys.stderr = _whole_or_failing(sys.stdout), _whole_or_failing(sys.stderr)
+    sys.stdout, sys.stderr = _buffered(_or_nowhere(sys.stdout)), _or_nowhere(sys.stderr)
     try:
         try:
             yield
@@ -32,13 +32,16 @@ def checked_output() -> Iterator[None]:
         raise InputError(f"cannot write the output: {error.strerror}.") from None
 
 
-def _whole_or_failing(stream: TextIO | None) -> TextIO:
-    if stream is None:  # the command was started without it
-        return open(os.devnull, "w")
-    # Unbuffered, as under PYTHONUNBUFFERED, a write that only partly fits drops the rest unnoticed.
-    if isinstance(getattr(stream, "buffer", None), io.FileIO) and stream is sys.__stdout__:
-        return open(stream.fileno(), "w", 1, stream.encoding, stream.errors, closefd=False)
-    return stream
+def _or_nowhere(stream: TextIO | None) -> TextIO:
+    """A command may be started without one."""
+    return stream or open(os.devnull, "w")
+
+
+def _buffered(stream: TextIO) -> TextIO:
+    """Under PYTHONUNBUFFERED, a write that only partly fits would drop the rest unnoticed."""
+    if not isinstance(getattr(stream, "buffer", None), io.FileIO):
+        return stream
+    return open(stream.fileno(), "w", 1, stream.encoding, stream.errors, closefd=False)
 
 
 @atexit.register
