@@ -198,4 +198,10 @@ def _solve(
         coefficients = start + np.linalg.lstsq(matrix / lengths, target)[0] / lengths @ free
     slack = 2 * abs(coefficients[0]) * np.nan_to_num(tolerance, posinf=1e300)
     slack += 1e-13 * (np.abs(terms) @ (np.abs(coefficients) + start))
-    return coefficients if (np.abs(terms @ coefficients - found) <= slack).all() else None
+
+    def fits(coefficients: np.ndarray) -> bool:
+        return bool((np.abs(terms @ coefficients - found) <= slack).all())
+
+    # A fit that holds without the data's term has no sign or factor to tell of.
+    needs_data = coefficients[0] == 1 or not fits(coefficients * [0, 1, 1])
+    return coefficients if fits(coefficients) and needs_data else None

@@ -78,7 +78,7 @@ def _factor(factor: float, n: int | None) -> Finding:
             return Finding("factor", f"{text} {value}: {swap}, or {again} by n once too often.")
         if abs(count - 2) < 1e-4:
             return Finding("factor", f"{text} {'2' if sums else '1/2'}.", cost=0.9)
-        if n is None and count > 2 and abs(count - round(count)) < 1e-6 * count:
+        if n is None and count > 2 and abs(count - round(count)) < 1e-6 * count < 0.5:
             rows = round(count)
             value, name = (f"{rows}", "n") if sums else (f"1/{rows}", "1/n")
             return Finding("factor", f"{text} {value}. With {rows} rows that is {name}: {swap}.")

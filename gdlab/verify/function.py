@@ -10,7 +10,7 @@ import numpy as np
 
 from gdlab.errors import InputError
 from gdlab.verify.probes import Point, Probe
-from gdlab.verify.taylor import Line
+from gdlab.verify.taylor import WIDE_LADDER, Line
 
 POINTS_AT_ONCE = 32
 NUMBERS_AT_ONCE = 1 << 22
@@ -98,8 +98,11 @@ class Function:
                 self._batched = False  # it branches in Python on its values, or calls out of JAX
         return np.array([self.f(self.flat.tree(point(i))) for i in range(count)])
 
-    def line(self, x: np.ndarray, direction: np.ndarray) -> Line:
-        return Line(lambda h: self.values(len(h), lambda i: x + h[i] * direction), self.dtype)
+    def line(self, x: np.ndarray, direction: np.ndarray, steps: np.ndarray = WIDE_LADDER) -> Line:
+        def values(h: np.ndarray) -> np.ndarray:
+            return self.values(len(h), lambda i: x + h[i] * direction)
+
+        return Line(values, self.dtype, steps)
 
     def autodiff(self, x: np.ndarray) -> np.ndarray:
         return self.flat.ravel(jax.tree.leaves(jax.grad(self.f)(self.flat.tree(x))))
@@ -111,7 +114,10 @@ class Function:
         for i in coordinates:
             # A power of two is added to a coordinate without rounding.
             step = 2.0 ** np.ceil(np.log2(max(abs(x[i]), 1e-3))) if x[i] else 1.0
-            line = self.line(x, step * (np.arange(len(x)) == i))
+            # Near 0, f may vary on the scale of 1 or, as a logarithm does, of the coordinate.
+            further = np.arange(1, np.log2(step / (abs(x[i]) or 1)))
+            steps = np.r_[WIDE_LADDER, WIDE_LADDER[-1] / 2**further]
+            line = self.line(x, step * (np.arange(len(x)) == i), steps)
             expected[i], error[i] = line.derivative / step, line.error / step
         size = np.maximum(np.abs(expected), allowed / RELATIVE_TOLERANCE[self.dtype])
         return Probe(point, expected, size, error + allowed)
