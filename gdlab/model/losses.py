@@ -15,18 +15,29 @@ from gdlab.model.series import exp_to_zero, log1p_to_one
 
 
 def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
-    """The logistic loss of each row: -log σ(z) where the label is 1, -log σ(-z) where it is 0.
+    """The logistic loss of each row: -y log σ(z) - (1 - y) log σ(-z).
 
+    A label y is 0 or 1, or a probability between them. -1 stands for 0.
     The value and its first two derivatives keep full relative precision in both tails and at 0.
 
     >>> round(float(cross_entropy(0.0, 1)), 6)
     0.693147
     """
-    margins = _margins(scores, labels)
+    z, y = _alike(scores, labels)
+    if not isinstance(labels, jax.core.Tracer):
+        _check_probabilities(np.asarray(labels))
+    y = jnp.where(y < 0, 0, y)
     # Unlike abs and max, a `where` gives 0 to one smooth branch, so derivatives there are right.
-    right = margins >= 0
-    odds = exp_to_zero(jnp.where(right, -margins, margins))
-    return log1p_to_one(odds) - jnp.where(right, 0, margins)
+    positive = z >= 0
+    size, wrong = jnp.where(positive, z, -z), jnp.where(positive, 1 - y, y)
+    certain = (wrong == 0) & (size == jnp.inf)
+    return log1p_to_one(exp_to_zero(-size)) + wrong * jnp.where(certain, 0, size)
+
+
+def _check_probabilities(labels: np.ndarray) -> None:
+    others = labels[~((labels >= 0) & (labels <= 1) | (labels == -1))]
+    if others.size:
+        raise InputError(f"a label is from 0 to 1, or -1 for 0, and one of these is {others[0]}.")
 
 
 def softmax_cross_entropy(scores: Array, labels: Array) -> Array:
@@ -64,10 +75,17 @@ def exponential(scores: Array, labels: Array) -> Array:
 
 
 def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
+    scores, labels = _alike(scores, labels)
+    return jnp.where(labels > 0, scores, -scores)
+
+
+def _alike(scores: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
+    """Both as floats of the scores' precision."""
     scores, labels = jnp.asarray(scores), jnp.asarray(labels)
     if labels.ndim and scores.ndim and scores.shape != labels.shape:
         raise InputError(f"scores have shape {scores.shape}, but labels have shape {labels.shape}")
-    return jnp.where(labels > 0, 1, -1).astype(scores.dtype) * scores
+    dtype = jnp.result_type(scores, float)
+    return scores.astype(dtype), labels.astype(dtype)
 
 
 @dataclass(frozen=True)

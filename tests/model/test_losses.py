@@ -70,3 +70,28 @@ def test_softmax_matches_scipy_and_keeps_a_certain_row():
 )
 def test_curvature_of_a_users_loss(function, bound):
     assert Loss(function).curvature_bound() == bound
+
+
+@given(st.floats(-30, 30), st.floats(0, 1))
+def test_a_label_may_be_a_probability(z, y):
+    with jax.enable_x64(True):
+        found = derivatives(z, y)
+    expected = np.logaddexp(0, z) - y * z, expit(z) - y, expit(z) * expit(-z)
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-14)
+
+
+def test_a_smoothed_label_and_a_whole_number_as_the_score():
+    assert gdlab.cross_entropy(2.0, 0.1) == pytest.approx(1.926928011)
+    assert gdlab.cross_entropy(2, 0.1) == pytest.approx(1.926928011)
+    assert jax.grad(gdlab.cross_entropy, 1)(2.0, 1.0) == -2
+
+
+def test_infinite_scores_cost_nothing_or_everything():
+    scores, labels = np.array([np.inf, -np.inf, np.inf, -np.inf]), np.array([1, 0, 0, 1])
+    np.testing.assert_array_equal(gdlab.cross_entropy(scores, labels), [0, 0, np.inf, np.inf])
+
+
+@pytest.mark.parametrize("labels", [[1, 2], [-0.5, 1], [np.nan, 0]])
+def test_labels_that_are_no_probabilities_are_refused(labels):
+    with pytest.raises(gdlab.InputError, match="a label is from 0 to 1"):
+        gdlab.cross_entropy(np.zeros(2), np.array(labels))
