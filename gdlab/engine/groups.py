@@ -92,6 +92,7 @@ def probe(group: Group) -> Traits:
         l2=shaped() if group.has_l2 else None,
         l1=shaped() if group.has_l1 else None,
         optimum=shaped(),
+        batch_size=group.batch_size,
     )
     rows = group.batch_size and shaped(group.batch_size, dtype="int32")
     traced, live = jax.make_jaxpr(one_step, return_shape=True)(

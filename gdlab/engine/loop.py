@@ -16,7 +16,7 @@ from jax import Array, lax
 from gdlab.engine.mapping import Mapping
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
-from gdlab.model.kernels import kernel_loop
+from gdlab.model.kernels import kernel_loop, slice_of
 from gdlab.model.problem import Problem, norm
 from gdlab.model.sparse import Sparse
 
@@ -28,6 +28,7 @@ class Program:
     """All that sets the compiled code of a group, besides shapes."""
 
     build: Callable[[Array], Method]  # from a run's numbers; equal builders share compiled code
+    batch_size: int | None
     stacked: bool  # whether each stream has data of its own
     small_steps: bool  # whether dispatching their operations would cost more than doing them
     sparse_runs: int  # how many runs share each batch, if the rows are sparse
@@ -90,6 +91,7 @@ def first_states(program: Program, problem: Problem, settings: Settings, weights
         # A weakly typed leaf would make the second call of the loop compile again.
         return jax.tree.map(lambda x: jnp.array(x, jnp.asarray(x).dtype), state)
 
+    problem = replace(problem, batch_size=program.batch_size)
     grid = Mapping(weights.shape[:2], program.stacked)
     return grid.restore(grid.each_run(init)(*grid.enter(problem, None, settings, weights)))
 
@@ -104,12 +106,14 @@ def advance(
     watch: Watch,
 ) -> tuple[Live, Watch, Seen]:
     """Returns the runs after the clock's steps, and what was seen at each recorded step."""
+    problem = replace(problem, batch_size=program.batch_size)
     grid = Mapping(live.weights.shape[:2], program.stacked)
     solves = program.build(settings.numbers[0, 0]).solved is not None
     problem, batches, settings, live, watch = grid.enter(problem, batches, settings, live, watch)
     checks_epochs = solves or bool(settings.tolerance)
     # Reading a sparse row's weights for all runs at once wants those weights side by side.
-    last = problem.rows is not None and isinstance(problem.rows.features, Sparse)
+    sparse = problem.rows is not None and isinstance(problem.rows.features, Sparse)
+    axes = jax.tree.map(lambda x: -1 if sparse and x.shape == live.weights.shape else 0, live)
 
     def segment(loop: tuple[Array, Array, Live, Watch, Seen]) -> tuple[Any, ...]:
         t, slot, live, watch, records = loop
@@ -139,11 +143,11 @@ def advance(
                 turn = _turn(run, run.apply(problem), batches, live, t, t - clock.start, known)
                 return take_step(program.build(run.numbers), turn, live)
 
-            return grid.each_run(one, last)(problem, batches, settings, known, live)
+            return grid.each_run(one, axes)(problem, batches, settings, known, live)
 
         stop = jnp.where(running, jnp.minimum(until, clock.total), t)
         steps = kernel_loop if program.small_steps else lax.fori_loop
-        live = grid.runs_first(steps(t, stop, step, grid.runs_last(live, last)), last)
+        live = grid.runs_from(steps(t, stop, step, grid.runs_to(live, axes)), axes)
         return jnp.where(running, until, clock.stop), slot, live, watch, records
 
     def blank(one: Array) -> Array:
@@ -177,7 +181,7 @@ def _turn(
 ) -> Turn:
     if batches is None:
         return Turn(live.weights, problem, problem, None, None, t, run.seed, known)
-    rows, next_rows = lax.dynamic_slice_in_dim(batches.rows, at.astype(jnp.uint32), 2)
+    rows, next_rows = slice_of(batches.rows, at, 2)
     batch = problem.batch(rows, batches.scale)
     return Turn(live.weights, problem, batch, rows, next_rows, t, run.seed)
 

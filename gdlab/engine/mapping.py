@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from gdlab.engine.rewriting import rewritten
+
 
 @dataclass(frozen=True)
 class Mapping:
@@ -37,26 +39,25 @@ class Mapping:
     def restore(self, results: Any) -> Any:
         return jax.tree.map(lambda x: jnp.expand_dims(x, self._dropped), results)
 
-    def each_run(self, function: Callable[..., Any], last: bool = False) -> Callable[..., Any]:
-        """With `last`, the final argument and the result have their runs on the last axis."""
+    def each_run(self, function: Callable[..., Any], axes: Any = 0) -> Callable[..., Any]:
+        """`axes` is where the final argument and the result have their runs: 0, or -1 for last."""
 
         def mapped(data: Any, shared: Any, *own: Any) -> Any:
-            over, axis = function, -1 if last else 0
+            over = rewritten(function)
             if self.shape[1] > 1:
-                over = jax.vmap(over, (None, None, *[0] * (len(own) - 1), axis), axis)
+                over = jax.vmap(over, (None, None, *[0] * (len(own) - 1), axes), axes)
             if self.shape[0] > 1:
                 over = jax.vmap(over, (0 if self.stacked else None, 0, *[0] * len(own)))
             return over(data, shared, *own)
 
         return mapped
 
-    def runs_last(self, tree: Any, last: bool) -> Any:
-        return self._moved(tree, self.rank - 1, -1) if last else tree
+    def runs_to(self, tree: Any, axes: Any) -> Any:
+        return jax.tree.map(lambda x, axis: self._moved(x, self.rank - 1, axis), tree, axes)
 
-    def runs_first(self, tree: Any, last: bool) -> Any:
-        return self._moved(tree, -1, self.rank - 1) if last else tree
+    def runs_from(self, tree: Any, axes: Any) -> Any:
+        return jax.tree.map(lambda x, axis: self._moved(x, axis, self.rank - 1), tree, axes)
 
-    def _moved(self, tree: Any, source: int, destination: int) -> Any:
-        if self.shape[1] == 1:
-            return tree
-        return jax.tree.map(lambda x: jnp.moveaxis(x, source, destination), tree)
+    def _moved(self, array: Any, source: int, destination: int) -> Any:
+        moves = self.shape[1] > 1 and -1 in (source, destination)
+        return jnp.moveaxis(array, source, destination) if moves else array

@@ -85,7 +85,11 @@ class Training:
         small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
         on_cpu = placement.devices[0].platform == "cpu"
         self._program = Program(
-            group.build, placement.stacked, small_steps and on_cpu, runs * group.form.sparse
+            group.build,
+            group.batch_size,
+            placement.stacked,
+            small_steps and on_cpu,
+            runs * group.form.sparse,
         )
         first_states, _ = _compiled(self._program, placement)
         self.settings, weights, zeros, running = placement.put_streams(

@@ -17,9 +17,8 @@ from gdlab.experiment.device_choice import devices_for
 from gdlab.experiment.grouping import Job, plan_jobs
 from gdlab.experiment.hosting import LatestData
 from gdlab.experiment.planning import Planner
-from gdlab.experiment.recipes import Recipe
 from gdlab.experiment.study import Study
-from gdlab.methods.lazy import lazy_sgd
+from gdlab.methods.lazy import Iterate
 from gdlab.model.kernels import FOR_CPU
 from gdlab.verify import engine
 from gdlab.verify.data_problem import DataProblem
@@ -43,7 +42,9 @@ def check_study(study: Study, arrays: Any = None) -> list[Section]:
 
 
 def _is_lazy(job: Job) -> bool:
-    return isinstance(job.group.build, Recipe) and job.group.build.template.function is lazy_sgd
+    group, centred = job.group, any(case and case.centred for case in job.cases)
+    sparse_steps = group.form.sparse and group.batch_size and not (group.has_l1 or centred)
+    return bool(sparse_steps) and isinstance(probe(group).state, Iterate)
 
 
 @dataclass

@@ -17,10 +17,8 @@ from gdlab.engine.training import Tile
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case
 from gdlab.experiment.planning import digest
-from gdlab.experiment.recipes import Recipe
+from gdlab.experiment.recipes import Recipe, untraceable
 from gdlab.experiment.runs import Resolved, Run, recorded_steps
-from gdlab.methods.gradient import gd
-from gdlab.methods.lazy import lazy_sgd
 
 Twins = list[Run]  # runs of different seeds that are bound to be equal, and are trained once
 
@@ -145,7 +143,7 @@ def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dic
     for group, own in members.items():
         # A penalty of 0 is one more number where any run has that penalty.
         has_l2, has_l1 = any(each.l2 for each in own), any(each.l1 for each in own)
-        group = _specialised(replace(group, has_l2=has_l2, has_l1=has_l1), own)
+        group = replace(group, has_l2=has_l2, has_l1=has_l1)
         slots = _untraceable_slots(group, own[0])
         made: dict[tuple[Any, ...], Group] = {}
         for resolved in own:
@@ -171,16 +169,6 @@ def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
     )  # fmt: skip
 
 
-def _specialised(group: Group, members: Sequence[Resolved]) -> Group:
-    """Plain SGD on uncentred sparse rows has an update that costs only their non-zeros."""
-    template = members[0].template
-    plain = template.function is gd and dict(template.arguments).keys() == {"learning_rate"}
-    centred = any(each.case and each.case.centred for each in members)
-    if plain and group.form.sparse and group.batch_size and not (group.has_l1 or centred):
-        return replace(group, build=Recipe(replace(template, function=lazy_sgd)))
-    return group
-
-
 def _fixing(group: Group, resolved: Resolved, slots: Sequence[int]) -> Group:
     assert isinstance(group.build, Recipe)
     fixed = tuple((slot, resolved.numbers[slot]) for slot in slots)
@@ -197,13 +185,7 @@ def _untraceable_slots(group: Group, resolved: Resolved) -> list[int]:
             return False
         return True
 
-    if traces([]):
-        return []
-    fixed = list(range(group.numbers))
-    for slot in range(group.numbers):
-        if traces(rest := [each for each in fixed if each != slot]):
-            fixed = rest
-    return fixed
+    return untraceable(group.numbers, traces)
 
 
 def _checked(group: Group, resolved: Resolved) -> Group:
@@ -214,7 +196,7 @@ def _checked(group: Group, resolved: Resolved) -> Group:
         error.key = method.key + (f".{error.key}" if error.key else "")
         raise
     except (TypeError, ValueError, AttributeError, AssertionError) as error:
-        if resolved.setting.source_digest:
+        if resolved.setting.own_code:
             raise
         reason = str(error).partition("\n")[0]
         raise InputError(f"{method.use} cannot use these settings: {reason}", method.key) from None

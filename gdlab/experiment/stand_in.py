@@ -113,6 +113,7 @@ class Stage:
             loss=form.loss,
             function=form.function,
             intercept=form.intercept,
+            batch_size=self.batch_size,
             mark=mark,
             no_l2=0.0 if self.has_l2 else l2,
             no_l1=0.0 if self.has_l1 else l1,

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from gdlab.errors import InputError
 from gdlab.model.problem import Problem
 
 Rate = Array | float | Callable[[Array], Array]
@@ -40,6 +41,15 @@ class Turn:
     def gradient(self) -> Array:
         """The gradient of `value`."""
         return self._value_and_gradient[1]
+
+    @property
+    def row_gradients(self) -> Array:
+        """Each row's own estimate of the gradient, along a first axis. It is 0 for padding."""
+        if self.problem.n is None:
+            raise InputError("row_gradients needs rows of data, and an objective has none.", "use")
+        rows = jnp.arange(self.problem.padded_rows) if self.rows is None else self.rows
+        gradients = self.problem.batch(rows, 1).row_gradients(self.weights)
+        return jnp.where(jnp.less(rows, self.problem.n), gradients.T, 0).T
 
     @property
     def key(self) -> Array:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from gdlab.errors import InputError
 from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn, no_state
+from gdlab.methods.lazy import Iterate, is_lazy
 from gdlab.methods.search import backtrack, rounding
 from gdlab.model.problem import Problem, norm
 
@@ -35,6 +36,9 @@ def gd(
     if momentum is None and nesterov:
         momentum = lambda t: t / (t + 3)  # noqa: E731
 
+    if momentum is None and not line_search and average is False:
+        return _plain(learning_rate)
+
     def init(weights: Array, problem: Problem) -> tuple[Any, Any]:
         if line_search:
             needs.smooth_loss(problem, "a line search")
@@ -56,6 +60,27 @@ def gd(
 
     method = Method(init, step, takes_l1=True, random=False, splits_rows=True)
     return method if average is False else averaged(method, 0 if average is True else average)
+
+
+def _plain(learning_rate: Rate) -> Method:
+    """With nothing but the gradient to follow, a step on sparse rows costs only their entries."""
+
+    def step(iterate: Iterate, turn: Turn) -> Step:
+        rate, rows, loss = turn.rate(learning_rate), turn.batch.rows, turn.batch.loss
+        if not is_lazy(turn.problem):
+            return Step(turn.problem.prox(turn.weights - rate * turn.gradient, rate), iterate)
+        assert rows is not None and loss is not None
+        slopes = loss.slopes(iterate.scores(turn)[0], rows.labels)
+        return Step(*iterate.descend(turn, rate, rows.weigh(slopes)))
+
+    return Method(
+        init=Iterate.of,
+        step=step,
+        output=lambda stored, iterate, problem: iterate.weights(stored),
+        takes_l1=True,
+        random=False,
+        splits_rows=True,
+    )
 
 
 def averaged(method: Method, start: Array | float) -> Method:

@@ -1,63 +1,135 @@
-"""Plain SGD on uncentred sparse rows, at the cost of the batch's non-zeros.
+"""The step of SGD, SVRG and SAGA: w ← prox(w - η (Xᵀ s + mean + l2 w)), on a batch's rows X.
 
-The l2 penalty shrinks every weight at every step. Keeping the weights as scale × stored turns that
-into one multiplication (Bottou, "Stochastic Gradient Descent Tricks", 2012).
+`mean` is a stored gradient, which SGD does without. It and the l2 penalty move every weight at
+every step. On sparse rows the weights are therefore kept as scale × stored + drift × mean, so that
+a step changes two numbers and the batch's own entries. For the scale alone, see Bottou, "Stochastic
+Gradient Descent Tricks", 2012.
 """
 
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from gdlab.methods.base import Method, Rate, Step, Turn
-from gdlab.model.batching import any_run, runs_last
+from gdlab.methods.base import Turn
+from gdlab.model.batching import update_if_any
 from gdlab.model.kernels import never
 from gdlab.model.problem import Problem
-from gdlab.model.sparse import SparseBatch
+from gdlab.model.sparse import Sparse, SparseBatch
 
-# The scale is folded into the stored weights when it leaves this range, far inside float32's.
+# The factors are folded into the stored weights when the scale leaves this range, far inside
+# float32's...
 SCALE_RANGE = 1e-9, 1e9
+# ... and at fixed steps, since the two terms cancel digits as the drift grows. A fold visits every
+# weight, so wider data waits for longer.
+SHORTEST_PERIOD = 64
+WEIGHTS_FOLDED_PER_STEP = 4
 
 
-def lazy_sgd(learning_rate: Rate) -> Method:
-    """The same iterates as `gd` with a batch size, up to rounding."""
+def is_lazy(problem: Problem) -> bool:
+    """A proximal step and centred rows both move every weight by an amount of its own."""
+    features = problem.rows and problem.rows.features
+    uncentred = isinstance(features, Sparse) and features.shifts is None
+    return uncentred and problem.batch_size is not None and problem.l1 is None
 
-    def init(weights: Array, problem: Problem) -> Array | None:
-        return None if problem.l2 is None else jnp.ones((), weights.dtype)
 
-    def step(scale: Any, turn: Turn) -> Step:
-        problem, stored, rate = turn.batch, turn.weights, turn.rate(learning_rate)
-        rows = problem.rows
-        assert rows is not None and problem.loss is not None
-        assert isinstance(rows.features, SparseBatch)
-        scores = rows.features.times(stored)
+class Iterate(NamedTuple):
+    """What turns the stored weights into the weights. A part that would never change is None."""
+
+    mean: Any = None
+    scale: Any = None
+    drift: Any = None
+    # The scale shrinks the intercept too. These are what is left of it, and what must be put back.
+    shrunk_intercept: Any = None
+    offset: Any = None
+
+    @classmethod
+    def of(cls, weights: Array, problem: Problem, mean: Array | None = None) -> "Iterate":
+        """For weights that are stored as they are."""
+        if not is_lazy(problem):
+            return cls(mean)
+        zero = jnp.zeros((), weights.dtype)
+        drift = None if mean is None else zero
         if problem.l2 is None:
-            moves = -rate * rows.weigh(problem.loss.slopes(scores, rows.labels))
-            return Step(rows.features.add_to(stored, moves))
-        moves = -rate * rows.weigh(problem.loss.slopes(scale * scores, rows.labels))
-        shrunk = scale * (1 - rate * problem.l2)
-        small, large = jnp.abs(shrunk) < SCALE_RANGE[0], jnp.abs(shrunk) > SCALE_RANGE[1]
-        # Waiting for the scores lets XLA write the weights in place, rather than to a copy.
-        fold = any_run(small | large | never(scores))
-        after = jnp.where(fold, 1, shrunk)
-        factors = (jnp.broadcast_to(each, stored.shape[1:]) for each in (shrunk, scale / after))
-        stored = runs_last(partial(_rescaled, problem.intercept))(fold, stored, *factors)
-        return Step(rows.features.add_to(stored, moves / after), after)
+            return cls(mean, None, drift)
+        intercept = (weights[0], jnp.zeros_like(weights[0])) if problem.intercept else ()
+        return cls(mean, zero + 1, drift, *intercept)
 
-    def output(stored: Array, scale: Array | None, problem: Problem) -> Array:
-        return stored if scale is None else scale * stored
+    def weights(self, stored: Array) -> Array:
+        weights = self._combined(stored, self.mean)
+        if self.offset is None:
+            return weights
+        return jnp.concatenate([weights[:1] + self.offset, weights[1:]])
 
-    return Method(init, step, output, random=False)
+    def scores(self, turn: Turn, *others: Array) -> list[Array]:
+        """The batch's scores at the weights, and at any other vectors."""
+        assert turn.batch.rows is not None
+        features = turn.batch.rows.features
+        if not (isinstance(features, SparseBatch) and is_lazy(turn.problem)):
+            return [features.times(each) for each in (turn.weights, *others)]
+        own = [turn.weights] if self.mean is None else [turn.weights, self.mean]
+        found = features.times_each([*own, *others])
+        scores = self._combined(*found[: len(own)])
+        return [scores if self.offset is None else scores + self.offset, *found[len(own) :]]
 
+    def descend(
+        self, turn: Turn, rate: Array | float, slopes: Array, renewal: Array | None = None
+    ) -> tuple[Array, "Iterate"]:
+        """The next stored weights and iterate. After the step, the mean grows by Xᵀ renewal."""
+        problem, stored, mean = turn.batch, turn.weights, self.mean
+        assert problem.rows is not None
+        features = problem.rows.features
+        if not (isinstance(features, SparseBatch) and is_lazy(problem)):
+            gradient = features.transposed_times(slopes) + (0 if mean is None else mean)
+            gradient = problem.add_l2(stored, jnp.zeros(()), gradient)[1]
+            mean = mean if renewal is None else mean + features.transposed_times(renewal)
+            return problem.prox(stored - rate * gradient, rate), Iterate(mean)
 
-def _rescaled(intercept: bool, fold: Array, stored: Array, scale: Array, undo: Array) -> Array:
-    """Folds the scale in if asked, and undoes the shrinking of the intercept."""
+        stored, after = self._decayed(rate, problem.l2)._folded_if_due(turn, slopes)
+        # Unless that is taken back, the drift applies the renewal to earlier steps too.
+        moves = -rate * slopes - (0 if renewal is None else after.drift * renewal)
+        moves = moves if after.scale is None else moves / after.scale
+        if renewal is None:
+            (stored,) = features.add_to_each([stored], [moves])
+        else:
+            stored, mean = features.add_to_each([stored, mean], [moves, renewal])
+        if after.offset is not None:
+            left = after._combined(stored[0], None if mean is None else mean[0])
+            after = after._replace(shrunk_intercept=left)
+        return stored, after._replace(mean=mean)
 
-    def folded(_: Array, stored: Array) -> Array:
-        shrinks = lax.broadcasted_iota(jnp.int32, stored.shape, 0) >= intercept
-        return jnp.where(shrinks, stored * scale, stored)
+    def _combined(self, stored: Array, mean: Any = None) -> Array:
+        scaled = stored if self.scale is None else self.scale * stored
+        return scaled if self.drift is None else scaled + self.drift * mean
 
-    # A loop of no or one iteration works in place, where a `cond` copies the weights.
-    stored = lax.fori_loop(0, fold.astype(int), folded, stored)
-    return lax.dynamic_update_index_in_dim(stored, stored[0] * undo, 0, 0) if intercept else stored
+    def _decayed(self, rate: Array | float, l2: Any) -> "Iterate":
+        """After the part of a step that moves every weight."""
+        shrink = 1 if l2 is None else 1 - rate * l2
+        return self._replace(
+            scale=None if self.scale is None else self.scale * shrink,
+            drift=None if self.drift is None else self.drift * shrink - rate,
+            offset=None if self.offset is None else self.offset + rate * l2 * self.shrunk_intercept,
+        )
+
+    def _folded_if_due(self, turn: Turn, slopes: Array) -> tuple[Array, "Iterate"]:
+        stored, scale, drift = turn.weights, self.scale, self.drift
+        if scale is None and drift is None:
+            return stored, self
+        # Waiting for the slopes lets XLA write the weights in place, rather than to a copy.
+        due = never(slopes)
+        if scale is not None:
+            due |= (jnp.abs(scale) < SCALE_RANGE[0]) | (jnp.abs(scale) > SCALE_RANGE[1])
+        if drift is not None:
+            period = max(SHORTEST_PERIOD, len(stored) // WEIGHTS_FOLDED_PER_STEP)
+            due |= turn.t % (1 << period.bit_length() - 1) == 0
+
+        def fold(before: tuple[Array, ...], mean: Array | None) -> tuple[Array | None, ...]:
+            stored, scale, drift = before
+            return (
+                Iterate(mean, scale, drift).weights(stored),
+                None if scale is None else jnp.ones_like(scale),
+                None if drift is None else jnp.zeros_like(drift),
+            )
+
+        stored, scale, drift = update_if_any(due, fold, (stored, scale, drift), self.mean)
+        return stored, self._replace(scale=scale, drift=drift)

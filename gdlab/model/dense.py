@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.kernels import at
+from gdlab.model.kernels import at, slice_of
 
 
 def take_rows(array: Array, rows: Array) -> Array:
     if rows.shape == (1,):
-        return lax.dynamic_slice_in_dim(array, rows[0].astype(jnp.uint32), 1)
+        return slice_of(array, rows[0], 1)
     return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
@@ -38,6 +38,9 @@ class Dense:
         if len(self.matrix) == 1:
             slopes = lax.optimization_barrier(slopes)  # or XLA computes them inside the update
         return jnp.moveaxis(jnp.tensordot(slopes, self.matrix, axes=(0, 0)), -1, 0)
+
+    def dense(self) -> Array:
+        return self.matrix
 
     def take(self, rows: Array) -> "Dense":
         return Dense(take_rows(self.matrix, rows))

@@ -65,9 +65,14 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _as_one_call(body: Callable[[Array, Any], Any], i: Array, state: Any) -> Any:
-    """From JAX 0.12, a long body is left to the runtime if parts of it could run side by side."""
-    (head, *others), structure = jax.tree.flatten(jax.jit(body)(i, state))
+def _as_one_call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """function(*arguments), which JAX 0.12 sees as one operation.
+
+    It leaves a loop to the runtime if two operations on large arrays could run side by side.
+    """
+    if NEEDS_HINT or not FOR_CPU.value:
+        return function(*arguments)
+    (head, *others), structure = jax.tree.flatten(jax.jit(function)(*arguments))
     return jax.tree.unflatten(structure, [set_xla_metadata(head, inlineable="false"), *others])
 
 
@@ -96,6 +101,12 @@ def at(array: Array, i: Array) -> Array:
     return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
 
 
+def slice_of(array: Array, start: Array, length: int) -> Array:
+    """array[start : start + length], of an array that may be large, inside a kernel."""
+    take = partial(lax.dynamic_slice_in_dim, slice_size=length)
+    return _as_one_call(take, array, start.astype(jnp.uint32))
+
+
 def put(array: Array, i: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
 
@@ -113,6 +124,28 @@ def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
     if small_steps and sparse_runs > MOST_UNROLLED_RUNS:
         options["xla_backend_optimization_level"] = 2
     return options
+
+
+def unfused(function: Callable[[], Any], no: Array) -> Any:
+    """function(), which XLA must compute once and here. `no` is a result of `never`."""
+    function = jax.jit(function)  # traced once, for both the shapes and the branch
+    zeros = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype), function.eval_shape())
+    return lax.cond(no, zeros, function)
+
+
+def in_place_if(condition: Array, update: Callable[[Any], Any], state: Any) -> Any:
+    """update(state) if the condition holds, or else the state, which a `cond` would copy."""
+
+    def shaped(flat: Any) -> Any:
+        return jax.tree.map(lambda x, like: x.reshape(jnp.shape(like)), flat, state)
+
+    def once(i: Array, flat: Any) -> Any:
+        # XLA would lift parts of the update out of the loop, and so always compute them.
+        return unfused(lambda: jax.tree.map(jnp.ravel, update(shaped(flat))), never(i))
+
+    # XLA could give a matrix's entries another order in the loop, and convert them at every call.
+    first = jax.tree.map(jnp.ravel, state)
+    return shaped(lax.fori_loop(0, condition.astype(jnp.int32), once, first))
 
 
 def never(*arrays: Array) -> Array:
@@ -134,6 +167,8 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def _is_plain(equation: Any) -> bool:
+    if equation.primitive.name.startswith("scatter"):  # XLA makes one window a plain update
+        return prod(equation.invars[1].aval.shape[:-1]) == 1
     if equation.primitive.name != "dot_general":
         return equation.primitive.name in PLAIN_OPERATIONS
     left, right, result = (each.aval.size for each in (*equation.invars, *equation.outvars))

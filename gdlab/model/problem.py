@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import Dense, take_rows
 from gdlab.model.kernels import at
 from gdlab.model.losses import Loss
-from gdlab.model.sparse import Sparse
+from gdlab.model.sparse import Sparse, SparseBatch
 
 STATIC = {"static": True}
 
@@ -30,7 +32,7 @@ class Rows:
     def weigh(self, per_row: Array) -> Array:
         """Multiplies by the shares. A row without a share counts as 0, even if it overflowed."""
         shares = self.shares.reshape(self.shares.shape + (1,) * (per_row.ndim - 1))
-        return jnp.where(shares > 0, shares * per_row, 0)
+        return _weighed(shares, per_row)
 
     def weighed(self, function: Callable[[Array, Array], Array], scores: Array) -> Array:
         """`weigh(function(scores, labels))`, for labels of any shape, with classes after it."""
@@ -86,6 +88,14 @@ class Problem:
     intercept: bool = field(default=False, metadata=STATIC)
     # The mesh axis over which the rows are split, if they are.
     axis: str | None = field(default=None, metadata=STATIC)
+    # The rows that a step of the method sees, or None for all.
+    batch_size: int | None = field(default=None, metadata=STATIC)
+
+    @property
+    def padded_rows(self) -> int:
+        """The length of a table with an entry for every row number, padding included."""
+        assert self.rows is not None
+        return len(self.rows.labels)
 
     def value(self, weights: Array) -> Array:
         """The smooth part of the objective, which is all but l1. It can be differentiated."""
@@ -107,6 +117,17 @@ class Problem:
 
     def hessian_vector(self, weights: Array, vector: Array) -> Array:
         return jax.jvp(self.gradient, (weights,), (vector,))[1]
+
+    def row_gradients(self, weights: Array) -> Array:
+        """Each row's gradient, with l2, as if all n rows were like it."""
+        rows = self.rows
+        assert rows is not None and self.loss is not None and self.n is not None
+        assert isinstance(rows.features, Dense | SparseBatch)
+        slopes = self.n * rows.weighed(self.loss.slopes, rows.features.times(weights))
+        gradients = jax.vmap(lambda x, slope: jnp.tensordot(x, slope, 0))(
+            rows.features.dense(), slopes
+        )
+        return self.add_l2(weights, jnp.zeros(()), gradients)[1]
 
     def terms(self, rows: Rows, weights: Array) -> tuple[Array, Array, Array]:
         """The scores of some rows, and their part of the loss and of its gradient."""
@@ -171,13 +192,40 @@ def norm(vector: Array) -> Array:
 
 
 @jax.custom_jvp
+def _weighed(shares: Array, per_row: Array) -> Array:
+    return jnp.where(shares > 0, shares * per_row, 0)
+
+
+_weighed.defjvps(
+    # A row without a share still has a derivative in it.
+    lambda tangent, _, shares, per_row: tangent * jnp.where(jnp.isfinite(per_row), per_row, 0),
+    lambda tangent, _, shares, per_row: jnp.where(shares > 0, shares * tangent, 0),
+)
+
+
+@jax.custom_jvp
 def _value(problem: Problem, weights: Array) -> Array:
     return problem.value_and_gradient(weights)[0]
 
 
-@_value.defjvp
+@partial(_value.defjvp, symbolic_zeros=True)
 def _value_jvp(primals: tuple[Problem, Array], tangents: Any) -> tuple[Array, Array]:
-    # Reverse mode through the blocks would store every block's intermediates.
     problem, weights = primals
     value, gradient = problem.value_and_gradient(weights)
-    return value, jnp.sum(gradient * tangents[1])
+    # Reverse mode through the blocks would store every block's intermediates.
+    change = (
+        jnp.zeros_like(value)
+        if isinstance(tangents[1], SymbolicZero)
+        else jnp.sum(gradient * tangents[1])
+    )
+    leaves, structure = jax.tree.flatten(problem)
+    every = enumerate(jax.tree.leaves(tangents[0]))
+    moves = {i: move for i, move in every if not isinstance(move, SymbolicZero)}
+
+    def at_leaves(moved: dict[int, Array]) -> Array:
+        own = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return jax.tree.unflatten(structure, own).value_and_gradient(weights)[0]
+
+    if moves:
+        change += jax.jvp(at_leaves, ({i: leaves[i] for i in moves},), (moves,))[1]
+    return value, change

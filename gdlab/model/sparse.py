@@ -7,7 +7,7 @@ slower than its gather. Tall data is stored in blocks of rows, whose scores stay
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from gdlab.model.batching import runs_last
 from gdlab.model.dense import take_rows
-from gdlab.model.kernels import FOR_CPU, at, kernel_loop, never, put
+from gdlab.model.kernels import FOR_CPU, at, kernel_loop, never, put, unfused
 
 
 class Pieces(NamedTuple):
@@ -44,8 +44,8 @@ def _product(matrix: tuple[Pieces, Array], operand: Array) -> Array:
         lines = lax.gather(operand, position, axes, (1, *trailing), mode="promise_in_bounds")
         return (lax.broadcast_in_dim(value, lines.shape, (0, 1)) * lines).sum(axis=1)
 
-    # Without the branch, XLA would compute the operand anew for every entry that it gathers.
-    parts = lax.cond(never(pieces.line), lambda: jnp.zeros((count, *trailing), operand.dtype), sums)
+    # XLA would compute the operand anew for every entry that it gathers.
+    parts = unfused(sums, never(pieces.line))
     if count == pieces.lines:
         return parts
     lines = at(pieces.line, block)
@@ -67,10 +67,8 @@ class _Entries(NamedTuple):
     value: Array
     span: Array
 
-    def fold(
-        self, row: Array, visit: Callable[[Array, Array, Array], Array], first: Array
-    ) -> Array:
-        def body(entry: Array, total: Array) -> Array:
+    def fold(self, row: Array, visit: Callable[[Any, Array, Array], Any], first: Any) -> Any:
+        def body(entry: Array, total: Any) -> Any:
             return visit(total, at(self.position, entry), at(self.value, entry))
 
         start, stop = at(self.span, row)
@@ -78,22 +76,30 @@ class _Entries(NamedTuple):
 
 
 @runs_last
-def _row_products(entries: _Entries, weights: Array) -> Array:
-    def score(row: Array, scores: Array) -> Array:
-        zero = jnp.zeros(weights.shape[1:], weights.dtype)
-        return put(scores, row, entries.fold(row, lambda z, j, x: z + x * at(weights, j), zero))
+def _row_products(entries: _Entries, vectors: list[Array]) -> list[Array]:
+    def add_entry(sums: list[Array], j: Array, x: Array) -> list[Array]:
+        return [z + x * at(vector, j) for z, vector in zip(sums, vectors, strict=True)]
+
+    def score(row: Array, scores: list[Array]) -> list[Array]:
+        sums = entries.fold(row, add_entry, [jnp.zeros_like(each[0]) for each in scores])
+        return [put(each, row, z) for each, z in zip(scores, sums, strict=True)]
 
     rows = len(entries.span)
-    return kernel_loop(0, rows, score, jnp.zeros((rows, *weights.shape[1:]), weights.dtype))
+    zeros = [jnp.zeros((rows, *each.shape[1:]), each.dtype) for each in vectors]
+    return kernel_loop(0, rows, score, zeros)
 
 
 @runs_last
-def _add_rows(entries: _Entries, total: Array, factors: Array) -> Array:
-    def add_row(row: Array, total: Array) -> Array:
-        factor = at(factors, row)
-        return entries.fold(row, lambda w, j, x: put(w, j, at(w, j) + x * factor), total)
+def _add_rows(entries: _Entries, totals: list[Array], factors: list[Array]) -> list[Array]:
+    def add_row(row: Array, totals: list[Array]) -> list[Array]:
+        own = [at(each, row) for each in factors]
 
-    return kernel_loop(0, len(entries.span), add_row, total)
+        def add_entry(totals: list[Array], j: Array, x: Array) -> list[Array]:
+            return [put(w, j, at(w, j) + x * f) for w, f in zip(totals, own, strict=True)]
+
+        return entries.fold(row, add_entry, totals)
+
+    return kernel_loop(0, len(entries.span), add_row, totals)
 
 
 @jax.tree_util.register_dataclass
@@ -164,16 +170,34 @@ class SparseBatch(Sparse):
     def blocks(self) -> int:
         return 1
 
-    def add_to(self, total: Array, factors: Array) -> Array:
-        """total + Xᵀ factors for the stored rows, in place."""
-        return _add_rows(self._entries(), total, factors)
+    def times_each(self, vectors: list[Array]) -> list[Array]:
+        """X v for the stored rows and each vector, in one walk over the entries."""
+        return _row_products(self._entries(), vectors)
+
+    def add_to_each(self, totals: list[Array], factors: list[Array]) -> list[Array]:
+        """total + Xᵀ factors for the stored rows and each pair, in place and in one walk."""
+        return _add_rows(self._entries(), totals, factors)
+
+    def dense(self) -> Array:
+        entries = self._entries()
+
+        def write_row(row: Array, matrix: Array) -> Array:
+            def write(matrix: Array, j: Array, x: Array) -> Array:
+                corner = row.astype(j.dtype), j
+                return lax.dynamic_update_slice(matrix, x[None, None], corner)
+
+            return entries.fold(row, write, matrix)
+
+        zeros = jnp.zeros((len(entries.span), self.width), entries.value.dtype)
+        matrix = kernel_loop(0, len(zeros), write_row, zeros)
+        return matrix if self.shift is None else matrix - self.shift
 
     def _stored_times(self, weights: Array) -> Array:
-        return _row_products(self._entries(), weights)
+        return self.times_each([weights])[0]
 
     def _stored_transposed_times(self, slopes: Array) -> Array:
         zeros = jnp.zeros((self.width, *slopes.shape[1:]), slopes.dtype)
-        return self.add_to(zeros, slopes)
+        return self.add_to_each([zeros], [slopes])[0]
 
     def _entries(self) -> _Entries:
         return _Entries(self.rows.position.ravel(), self.rows.value.ravel(), self.rows.span)

@@ -20,7 +20,7 @@ from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler, steps_per_epoch
 from gdlab.engine.training import Tile, Training
 from gdlab.methods.base import Method, Step, Turn
-from gdlab.methods.lazy import lazy_sgd
+from gdlab.methods.gradient import gd
 from gdlab.model.problem import Problem
 from gdlab.verify.data_problem import DataProblem
 from gdlab.verify.diagnosis import diagnosed
@@ -47,7 +47,7 @@ def _standing_still(numbers: Array) -> Method:
 
 
 def _lazy(numbers: Array) -> Method:
-    return lazy_sgd(numbers[0])
+    return gd(numbers[0])
 
 
 class _Unmeasured(Training):

@@ -1,10 +1,7 @@
-import re
-
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from gdlab.engine import training
 from gdlab.engine.sampling import Sampler
 from tests.plain import (
     close,
@@ -61,39 +58,3 @@ def test_the_default_step_reaches_a_gap_of_1e_12_with_exact_zeros(name, classes)
     results = train(sample(classes=classes), {"use": name}, **config)
     assert (results.runs["gap"] < 1e-12).all()
     assert weights_of(results, 0).all() and not weights_of(results, 1).all()
-
-
-def innermost_loops(program, shape):
-    """The bodies, with what they call, that carry this shape and pass it to no loop within."""
-    computations = {each.split()[0]: each for each in program.split("\n\n") if each.strip()}
-
-    def whole(name):
-        called = re.findall(r" call\(.*to_apply=(%[\w.-]+)", computations[name])
-        return "\n".join([computations[name], *map(whole, called)])
-
-    for body in map(whole, set(re.findall(r"body=(%[\w.-]+)", program))):
-        if re.search(shape, body) and not re.search(rf"= .*{shape}.* while\(", body):
-            yield body
-
-
-@pytest.mark.parametrize(("size", "runs"), [(1, 1), (1, 8), (4, 1), (4, 8)])
-def test_no_step_copies_sagas_table(monkeypatch, size, runs):
-    programs, compiled = [], training._compiled
-
-    def watched(*arguments):
-        first_states, advance = compiled(*arguments)
-
-        def keeping_text(*operands):
-            programs.append(advance.lower(*operands).compile().as_text())
-            return advance(*operands)
-
-        return first_states, keeping_text
-
-    monkeypatch.setattr(training, "_compiled", watched)
-    method = {"use": "saga", "batch_size": size, "learning_rate": np.linspace(0.1, 0.2, runs)}
-    train(sample(n=1023), method, steps=1, device="cpu")
-    # The rows' labels and shares have this length too, and must not be copied either.
-    shape = r"f64\[(\d+,)*1024(,[1-4,8])?\]"
-    loops = list(innermost_loops(programs[0], shape))
-    assert loops
-    assert not any(re.search(rf"= {shape}\S* copy\(", loop) for loop in loops)

@@ -166,5 +166,7 @@ def test_the_lazy_sparse_update_passes_until_it_is_broken(breaking):
     found, section = checks(wide(), **config)
     assert section.ok and any("lazy update" in name for name in found)
     training._compiled.cache_clear()
-    breaking.setattr(lazy, "_rescaled", lambda intercept, fold, stored, scale, undo: stored)
+    breaking.setattr(
+        lazy, "update_if_any", lambda due, fold, state, mean: (2 * state[0], *state[1:])
+    )
     assert [name[:19] for name in failed(wide(), **config)] == ["engine: lazy update"]

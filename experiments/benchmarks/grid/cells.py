@@ -1,0 +1,136 @@
+"""The cells of the grid, and the work in each."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from experiments.benchmarks import by_hand, workloads
+from experiments.benchmarks.grid import own_methods, scripts
+from gdlab.engine.sampling import Sampler, steps_per_epoch
+
+L2 = 1e-3
+# Rows, weights with the intercept, and the share of entries that are not 0.
+DATA = {"dense": (16_384, 64, 1.0), "sparse": (16_384, 128, 0.1), "wide": (1_024, 2_048, 1.0)}
+# Step sizes and seeds.
+SWEEPS = {"1 run": (1, 1), "8 rates": (8, 1), "8 × 5": (8, 5), "20 seeds": (1, 20)}
+BATCHES = {"1": 1, "32": 32, "all": None}
+
+
+class Family(NamedTuple):
+    use: Any
+    script: Any
+    rate: float | None  # the largest. A solver has none, and is swept over l2.
+    batches: tuple[str, ...] = ("1", "32", "all")
+    steps: int | None = None  # of one run, at most
+
+
+FAMILIES = {
+    "gd": Family("gd", scripts.sgd, 0.2),
+    "adam": Family("optax.adam", scripts.adam, 0.003),
+    "svrg": Family("svrg", scripts.svrg, 0.2, ("1", "32")),
+    "saga": Family("saga", scripts.saga, 0.2, ("1", "32")),
+    "newton": Family("newton", scripts.newton, None, ("all",), 100),
+    "lbfgs": Family("lbfgs", scripts.lbfgs, None, ("all",), 100),
+    "pla": Family("pla", scripts.pla, 1.0, ("all",)),
+    "own table": Family(own_methods.sag, scripts.sag, 0.01, ("1", "32")),
+    "own coin": Family(own_methods.loopless_svrg, scripts.loopless_svrg, 0.2, ("1", "32")),
+    "own eigh": Family(own_methods.shampoo, scripts.shampoo, 0.2, ("32", "all"), 2_000),
+}
+
+
+@cache
+def data_of(kind: str) -> tuple[Any, np.ndarray]:
+    """Rows of about length 1, with noisy labels."""
+    (n, width, density), rng = DATA[kind], np.random.default_rng(0)
+    shape = n, width - 1
+    X = rng.normal(size=shape) * (rng.random(shape) < density) / np.sqrt(width * density)
+    y = X @ rng.normal(size=width - 1) + rng.logistic(size=n) > 0
+    return (sparse.csr_array(X) if density < 1 else X), y.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Cell:
+    family: str
+    data: str
+    batch: str
+    sweep: str
+
+    def __str__(self) -> str:
+        return f"{self.family}, {self.data}, batch {self.batch}, {self.sweep}"
+
+    @property
+    def steps(self) -> int:
+        """Enough for some tenths of a second, so that neither side's fixed costs decide."""
+        family, (rates, seeds) = FAMILIES[self.family], SWEEPS[self.sweep]
+        if family.rate is None:
+            return family.steps
+        steps = {"1": 800_000, "32": 80_000, "all": 400}[self.batch]
+        if self.data == "wide" and self.batch != "all":
+            steps //= 10
+        steps = min(steps, family.steps or steps) / (rates * seeds) ** (2 / 3)
+        return max(round(steps / scripts.RECORDS), 1) * scripts.RECORDS
+
+    def _swept(self, scale: float) -> np.ndarray:
+        largest = FAMILIES[self.family].rate or L2
+        return scale * largest * np.geomspace(1, 0.1, SWEEPS[self.sweep][0])
+
+    def ours(self, scale: float) -> np.ndarray:
+        """The last objective of each setting and seed."""
+        family, size, data = FAMILIES[self.family], BATCHES[self.batch], data_of(self.data)
+        if family.rate is None:
+            method = {"use": family.use, "tolerance": {"grad_norm": scripts.SOLVED}}
+            model = {"l2": self._swept(scale)}
+        else:
+            method = {"use": family.use, "learning_rate": self._swept(scale)}
+            model = {"l2": L2, "init": "normal"}  # so that seeds differ without batches too
+        if size:
+            method["batch_size"] = size
+        if family.use is own_methods.loopless_svrg:
+            method["p"] = size / len(data[1])
+        seeds = SWEEPS[self.sweep][1]
+        runs = workloads.run(data, method, model=model, steps=self.steps, seeds=seeds).runs
+        return runs["objective"].to_numpy().reshape(-1, seeds)
+
+    def hand_written(self, scale: float) -> np.ndarray:
+        family, size, (X, y) = FAMILIES[self.family], BATCHES[self.batch], data_of(self.data)
+        swept, seeds = self._swept(scale), np.arange(SWEEPS[self.sweep][1])
+        data = by_hand.with_ones(X), y * 1.0
+        if family.rate is None:
+            return np.asarray(scripts.solve(family.script, data, swept))[:, :1]
+        # gdlab's own draws, so that the two sides' answers can be compared to many digits.
+        streams = [np.random.SeedSequence(seed, spawn_key=(2,)) for seed in seeds]
+        starts = np.array([np.random.default_rng(s).normal(size=X.shape[1] + 1) for s in streams])
+        batches = None
+        if size:
+            rows = [Sampler(len(y), size, "reshuffle", s).batches(0, self.steps) for s in seeds]
+            batches = np.reshape(rows, (len(seeds), scripts.RECORDS, -1, size))
+        measures = scripts.sweep(
+            family.script,
+            self.steps,
+            steps_per_epoch(len(y), size),
+            data,
+            L2,
+            swept,
+            (seeds.astype(np.uint32), starts, batches),
+        )
+        return np.asarray(measures)[..., -1, 0].T
+
+
+def all_cells() -> list[Cell]:
+    return [
+        Cell(name, data, batch, sweep)
+        for name, family in FAMILIES.items()
+        for data, batch, sweep in product(DATA, family.batches, SWEEPS)
+        if family.rate is not None or SWEEPS[sweep][1] == 1  # no seed changes a solver's run
+    ]
+
+
+def quick_cells() -> list[Cell]:
+    """One sweep for each family, data and batch, taking the sweeps in turn."""
+    lines = groupby(all_cells(), lambda cell: (cell.family, cell.data, cell.batch))
+    lines = [list(cells) for _, cells in lines]
+    return [cells[i % len(cells)] for i, cells in enumerate(lines)]
