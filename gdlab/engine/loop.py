@@ -140,7 +140,7 @@ def advance(
 
         def step(t: Array, live: Live) -> Live:
             def one(problem: Problem, batches: Any, run: Settings, known: Any, live: Live) -> Live:
-                turn = _turn(run, run.apply(problem), batches, live, t, t - clock.start, known)
+                turn = turn_at(run, run.apply(problem), batches, live, t, t - clock.start, known)
                 return take_step(program.build(run.numbers), turn, live)
 
             return grid.each_run(one, axes)(problem, batches, settings, known, live)
@@ -176,7 +176,7 @@ def _as_before(new: Any, old: Array) -> Array:
     return new if new.dtype == old.dtype else new.astype(old.dtype)
 
 
-def _turn(
+def turn_at(
     run: Settings, problem: Problem, batches: Any, live: Live, t: Array, at: Array, known: Any
 ) -> Turn:
     if batches is None:

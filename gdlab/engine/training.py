@@ -11,12 +11,13 @@ import numpy as np
 
 from gdlab.blas import one_blas_thread
 from gdlab.cores import cores, side_by_side
-from gdlab.engine import loop
+from gdlab.engine import loop, nans
 from gdlab.engine.curves import Curves
 from gdlab.engine.devices import Placement, fetch
 from gdlab.engine.groups import Group, probe
 from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Settings, Watch
 from gdlab.engine.measure import Measurer
+from gdlab.engine.replay import stop_at_nans
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
 from gdlab.model.kernels import cpu_options
@@ -170,7 +171,13 @@ class Training:
         records[: len(coming)] = coming
         clock = Clock._make([*np.array([self.step, stop, self.total, tile.epoch]), records])
         streams = self._batches(stop), self.settings, self.live, self.watch
-        self.live, self.watch, seen = self._advance(self.data.on(tile.placement), clock, streams)
+
+        def advance(clock: Clock) -> tuple[Live, Watch, Seen]:
+            return self._advance(self.data.on(tile.placement), clock, streams)
+
+        if nans.watched():
+            stop_at_nans(advance, self._program, self.data.train, clock, streams)
+        self.live, self.watch, seen = advance(clock)
         return fetch((self.watch.stopped_at, seen if stop > records[0] else None))
 
     def _advance(self, *arguments: Any) -> tuple[Live, Watch, Seen]:

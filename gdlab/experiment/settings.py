@@ -86,10 +86,6 @@ class Setting:
     written: Mapping[str, Any]
     own_code: bool  # whether it names a function of the user's
 
-    @property
-    def source_digest(self) -> bool:
-        return self.own_code
-
 
 _SHARED_KEYS = {each.name for each in fields(ModelSpec)} | {"data", "dtype", "record"}
 
