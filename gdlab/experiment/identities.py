@@ -56,7 +56,9 @@ class Identities:
 
         role = key, *shapes
         if (plugin, role) not in self._functions:
-            self._functions[plugin, role] = identify((plugin.load(),), role, trace)
+            code, digest = identify((plugin.load(),), role, trace)
+            # optax's own functions go by their names, as its optimisers do.
+            self._functions[plugin, role] = code, "" if plugin.origin is None else digest
         return self._functions[plugin, role]
 
     def method(

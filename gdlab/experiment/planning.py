@@ -111,7 +111,7 @@ class Planner:
             data_id, problem_id = self._problem(resolved)
             written = setting.written
             code = resolved.problem_code + resolved.method_code
-            name, source = setting.method.name, digest(code) if code else ""
+            name, source = setting.method.name, digest(code) if any(code) else ""
             self._labels[id(setting)] = {
                 "method": name,
                 "setting_id": digest(name, written, source, self.study.timed),

@@ -31,6 +31,7 @@ def planned(method, model=None, weights=None, data=(X, Y)):
         ("4faf109b9ce3439a", {"use": "saga", "batch_size": "n/2"}, {"l2": 0.1}, COUNTS),
         ("efb90034a0047cfa", {"use": "optax.adam", "learning_rate": COSINE}, None, None),
         ("f84e4a49becde811", "optax.contrib.schedule_free_sgd", None, None),
+        ("5e4e193b430d0977", {"use": "gd", "learning_rate": 1}, {"loss": "optax.huber_loss"}, None),
     ],
 )
 def test_unaffected_runs_keep_their_released_ids(released, method, model, weights):
