@@ -13,7 +13,7 @@ from gdlab.errors import InputError
 from gdlab.experiment import revisions
 from gdlab.experiment.plugins import Plugin
 from gdlab.experiment.recipes import Fixed, Lifter, Own, Recipe, Template, untraceable
-from gdlab.experiment.stand_in import ROWS, Stage
+from gdlab.experiment.stand_in import Stage
 from gdlab.experiment.tracing import Trace
 from gdlab.experiment.user_code import Code, identify, unidentified
 from gdlab.methods.base import Method
@@ -62,7 +62,7 @@ class Identities:
         return self._functions[plugin, role]
 
     def method(
-        self, template: Template, lifted: Lifter, stage: Stage, n: int
+        self, template: Template, lifted: Lifter, stage: Stage
     ) -> tuple[Template, list[str]]:
         """The template, with the code to compile and the sizes that optax's adapter needs."""
         if not (lifted.own or isinstance(template.function, Plugin)):
@@ -84,7 +84,7 @@ class Identities:
             self._methods[kind, fixed] = _Known(template, code, each_row)
         known = self._methods[kind, fixed]
         if known.reads_each_row:
-            return replace(known.template, rows=stage.batch_size or n), known.code
+            return replace(known.template, rows=stage.batch_size or stage.n), known.code
         return known.template, known.code
 
 
@@ -125,7 +125,7 @@ def _own_method(
     guess: Fixed,
 ) -> tuple[Fixed, Code, str]:
     """The numbers that it needs as plain Python, its Code and its digest."""
-    template = replace(template, rows=stage.batch_size or ROWS)
+    template = replace(template, rows=stage.batch_size or stage.rows)
 
     def trace(stage: Stage, fixed: Fixed, code: Code) -> list[Trace]:
         if isinstance(template.function, Plugin | Own):

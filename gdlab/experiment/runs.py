@@ -97,8 +97,8 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     lifter = Lifter(constants, method.key)
     build = builtin.build if builtin else method.function
     template = lifter.template(build, _arguments(method, builtin))
-    stage = Stage(form, batch_size, bool(l2), bool(l1))
-    template, method_code = identities.method(template, lifter, stage, case.n if case else 0)
+    stage = Stage(form, batch_size, bool(l2), bool(l1), case.n if case else 0)
+    template, method_code = identities.method(template, lifter, stage)
     own = {argument_column(name): value for name, value in lifter.columns.items()}
     columns = {"learning_rate": math.nan, **own, "l2": l2, "l1": l1}
     columns |= {

@@ -19,7 +19,7 @@ from gdlab.methods.base import Method, Turn
 from gdlab.model.dense import Dense
 from gdlab.model.problem import Problem, Rows
 
-ROWS = 4096
+FEWEST_ROWS = 4096
 _PROMISES = ("takes_l1", "needs_optimum", "random", "splits_rows")
 
 
@@ -71,6 +71,12 @@ class Stage:
     batch_size: int | None
     has_l2: bool
     has_l1: bool
+    n: int
+
+    @property
+    def rows(self) -> int:
+        """Room for all rows and some padding, whatever the storage and the devices would add."""
+        return max(1 << self.n.bit_length(), FEWEST_ROWS)
 
     def trace_schedules(self, build: Callable[[Array], dict[str, Any]], numbers: int) -> Trace:
         def at(numbers: Array, t: Array) -> list[Any]:
@@ -82,7 +88,8 @@ class Stage:
         rows = _shaped("int32", self.batch_size or 1)
         reals = self._real(numbers), self._real(*self.form.weights_shape), [self._real()] * 5
         counts = _shaped("int32"), _shaped("int64"), _shaped("uint32"), rows, rows
-        sizes = {self.batch_size or 1: "batch", self.form.weights_shape[0]: "width", 1: "1"}
+        width = self.form.weights_shape[0]
+        sizes = {self.rows: "rows", self.batch_size or 1: "batch", width: "width", 1: "1"}
 
         def step(numbers: Array, *others: Any) -> Any:
             return self._step(build(numbers), *others)
@@ -105,7 +112,7 @@ class Stage:
     ) -> Any:
         (mark, batch_mark, l2, l1, optimum), form = reals, self.form
         problem = _StandIn(
-            rows=_rows(mark, ROWS, len(weights)) if form.loss else None,
+            rows=_rows(mark, self.rows, len(weights)) if form.loss else None,
             n=n if form.loss else None,
             l2=l2 if self.has_l2 else None,
             l1=l1 if self.has_l1 else None,
@@ -121,7 +128,7 @@ class Stage:
         first = jax.tree.map(jnp.asarray, (weights, method.init(weights, problem)))
         # The barrier gives each leaf a name of its own, though several may start equal.
         weights, state = lax.optimization_barrier(first)
-        own = _rows(batch_mark, self.batch_size or ROWS, len(weights)) if form.loss else None
+        own = _rows(batch_mark, self.batch_size or self.rows, len(weights)) if form.loss else None
         batch = replace(problem, rows=own, mark=batch_mark)
         turn = Turn(weights, problem, batch, rows, next_rows, t, seed)
         turn = turn if self.batch_size else replace(turn, rows=None, next_rows=None)
