@@ -1,5 +1,6 @@
 """The user's functions, as compiled programs and run ids know them: by what they trace to."""
 
+import itertools
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -11,11 +12,15 @@ import jax
 import xxhash
 
 from gdlab.engine import hosts
+from gdlab.engine.programs import _forget_library_traces
 from gdlab.experiment.tracing import Trace
 
 # JAX keeps the trace of a jitted helper or of a loop's body, whatever has become of the values that
 # it read. It keeps those under each value of this context apart.
 _TRACED_FOR = jax.make_user_context(None)
+# Under each value it also keeps the traces of its own functions, some 100 kB in all.
+TRACES_BETWEEN_CLEARINGS = 256
+_traces_made = itertools.count(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,8 @@ def identify(
     trace: Callable[[Code], Sequence[Trace]],
 ) -> tuple[Code, str]:
     """The Code to compile, and the digest of its traces. An earlier call's is taken if it holds."""
+    if next(_traces_made) % TRACES_BETWEEN_CLEARINGS == 0:
+        _forget_library_traces()
     code = Code(functions)
     traces = trace(code)
     operations = {name for each in traces for name in each.operations}

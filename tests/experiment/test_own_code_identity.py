@@ -1,5 +1,6 @@
 """What the user's code traces to decides whether a program or a stored run still holds."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -9,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import Jaxpr
 from scipy import sparse
 
 import gdlab
 from gdlab.engine.devices import numerics
+from gdlab.experiment import user_code
 from gdlab.experiment.planning import Planner
 from gdlab.experiment.study import load_study
 from tests.plain import close, descend, sample, train, weights_of, with_ones
@@ -234,6 +237,29 @@ def test_code_that_calls_back_into_python_is_never_reused():
         return gdlab.Method(lambda *_: None, lambda _, turn: gdlab.Step(turn.weights - move(turn)))
 
     assert run_of(method).id != run_of(method).id
+
+
+def test_a_method_may_hold_a_constant_for_each_of_many_rows():
+    def run(last):
+        table = f"A = np.ones(5000)\nA[-1] = {last}\n"
+        spread = "jnp.zeros_like(turn.problem.rows.shares).at[:5000].set(A).sum()"
+        method = {"use": defined(table + SCALED.format(spread)), "learning_rate": 1}
+        return planned(method, sample(n=5000))[0].id
+
+    assert run(1) == run(1) != run(2)
+
+
+def test_tracing_afresh_does_not_pile_up_traces(monkeypatch):
+    def traces_after(calls):
+        for _ in range(calls):
+            run_of(function)
+        gc.collect()
+        return sum(type(each) is Jaxpr for each in gc.get_objects())
+
+    monkeypatch.setattr(user_code, "TRACES_BETWEEN_CLEARINGS", 2)
+    function = defined(SCALED.format("jnp.tanh(turn.value)"))
+    # Each call traces several functions of JAX's own.
+    assert traces_after(2) + 20 > traces_after(20)
 
 
 def test_an_id_is_the_same_in_another_process_with_other_devices():
