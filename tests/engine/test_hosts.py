@@ -175,8 +175,8 @@ from gdlab.cli import main
 from gdlab.data import loading
 extract = loading.extract
 
-def counted(source, schema):
-    found = extract(source, schema)
+def counted(*given):
+    found = extract(*given)
     print("read", found.X.shape[0], file=sys.stderr)
     return found
 loading.extract = counted
