@@ -175,21 +175,22 @@ class Placement:
     ) -> Jit:
         """Compiles function(data, what all streams share, what each stream has) for the devices.
 
+        A fourth argument is each stream's too, and is used up: the results take its memory.
         `cpu_options` are XLA's, and a GPU ignores them. The default suits large operations.
         """
         on_cpu = self.platform == "cpu"
 
-        def on_each_device(data: Any, shared: Any, streams: Any) -> Any:
-            specs = self.data_specs(data), PartitionSpec(), PartitionSpec(RUNS)
+        def on_each_device(data: Any, shared: Any, *streams: Any) -> Any:
+            specs = self.data_specs(data), PartitionSpec(), *[PartitionSpec(RUNS)] * len(streams)
             # A CPU's products have full precision anyway; asking for it stops XLA vectorising them.
             precision = None if on_cpu else "highest"
             with kernels.FOR_CPU(on_cpu), jax.default_matmul_precision(precision):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
-                )(data, shared, streams)
+                )(data, shared, *streams)
 
         options = kernels.cpu_options(False, 0) if cpu_options is None else dict(cpu_options)
-        return Jit(on_each_device, options=options if on_cpu else {})
+        return Jit(on_each_device, options=options if on_cpu else {}, kept=3)
 
 
 def fetch(tree: Any) -> Any:

@@ -38,6 +38,7 @@ class Jit:
     function: Callable[..., Any]
     static: int = 0  # how many of the first arguments are compiled in
     options: Mapping[str, Any] = field(default_factory=dict)  # XLA's
+    kept: int | None = None  # how many of the traced arguments outlive the call, if not all
 
     def __call__(self, *arguments: Any) -> Any:
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
@@ -58,8 +59,10 @@ class Jit:
     def trace(self, *arguments: Any) -> Traced:
         # JAX keeps a function's traces for as long as the function lives, so each gets a new one.
         function = partial(self.function, *arguments[: self.static])
-        jitted = jax.jit(function, compiler_options=dict(self.options))
-        return jitted.trace(*arguments[self.static :])
+        traced = arguments[self.static :]
+        donated = () if self.kept is None else tuple(range(self.kept, len(traced)))
+        jitted = jax.jit(function, donate_argnums=donated, compiler_options=dict(self.options))
+        return jitted.trace(*traced)
 
     def lower(self, *arguments: Any) -> Lowered:
         return self.trace(*arguments).lower()

@@ -56,8 +56,10 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
     def first_states(problem: Any, _: None, streams: Any) -> Any:
         return loop.first_states(program, problem, *streams)
 
-    def advance(problem: Any, clock: Clock, streams: Any) -> Any:
-        return loop.advance(program, problem, clock, *streams)
+    def advance(problem: Any, clock: Clock, streams: Any, state: Any) -> Any:
+        batches, settings, live, watch = streams
+        live = live._replace(state=state)
+        return loop.advance(program, problem, clock, batches, settings, live, watch)
 
     options = cpu_options(program.small_steps, program.sparse_runs)
     return placement.spread(first_states), placement.spread(advance, options)
@@ -138,8 +140,7 @@ class Training:
         """All that is needed to carry on from here."""
         leaves = [] if self.done else jax.tree.leaves((self.live, self.watch))
         plain = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
-        # They never change, so whoever writes them can copy them off the devices meanwhile.
-        plain = [x if x.is_fully_addressable else fetch(x) for x in plain]
+        plain = [np.array(fetch(x)) for x in plain]  # the next call writes over the state
         arrays: dict[str, Any] = {f"leaf{i}": leaf for i, leaf in enumerate(plain)}
         return arrays | self.curves.arrays() | {"at": np.array([self.step, self.seconds])}
 
@@ -172,12 +173,17 @@ class Training:
         clock = Clock._make([*np.array([self.step, stop, self.total, tile.epoch]), records])
         streams = self._batches(stop), self.settings, self.live, self.watch
 
-        def advance(clock: Clock) -> tuple[Live, Watch, Seen]:
-            return self._advance(self.data.on(tile.placement), clock, streams)
+        def advance(clock: Clock, state: Any) -> tuple[Live, Watch, Seen]:
+            # The call uses the state up, since copying a large one can take longer than the steps.
+            others = *streams[:2], self.live._replace(state=None), self.watch
+            return self._advance(self.data.on(tile.placement), clock, others, state)
+
+        def trial(clock: Clock) -> tuple[Live, Watch, Seen]:
+            return advance(clock, jax.tree.map(jax.numpy.copy, self.live.state))
 
         if nans.watched():
-            stop_at_nans(advance, self._program, self.data.train, clock, streams)
-        self.live, self.watch, seen = advance(clock)
+            stop_at_nans(trial, self._program, self.data.train, clock, streams)
+        self.live, self.watch, seen = advance(clock, self.live.state)
         return fetch((self.watch.stopped_at, seen if stop > records[0] else None))
 
     def _advance(self, *arguments: Any) -> tuple[Live, Watch, Seen]:
