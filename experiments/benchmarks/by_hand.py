@@ -16,6 +16,16 @@ def with_ones(X: Any) -> np.ndarray:
     return np.c_[np.ones(X.shape[0]), X if isinstance(X, np.ndarray) else X.toarray()]
 
 
+def reshuffled(
+    n: int, seeds: int, epochs: int, records: int, size: int, seed: int | None = 0
+) -> np.ndarray:
+    """Batches of row numbers, as (seeds, records, steps, size)."""
+    steps = epochs * n // (size * records)
+    orders = np.tile(np.arange(n, dtype=np.int32), (seeds, epochs, 1))
+    rows = np.random.default_rng(seed).permuted(orders, axis=2).reshape(seeds, -1)
+    return rows[:, : records * steps * size].reshape(seeds, records, steps, size)
+
+
 def loss(w: jax.Array, X: jax.Array, y: jax.Array) -> jax.Array:
     return optax.sigmoid_binary_cross_entropy(X @ w, y).mean()
 

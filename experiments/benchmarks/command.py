@@ -40,14 +40,6 @@ def ours(path: Path, scale: float) -> np.ndarray:
     return runs["loss"].to_numpy().reshape(-1, SEEDS).mean(axis=1)
 
 
-def draw_batches(n: int, seeds: int, seed: int | None) -> np.ndarray:
-    """Reshuffled rows, as (seeds, records, steps, batch)."""
-    steps = EPOCHS * n // (BATCH * RECORDS)
-    orders = np.random.default_rng(seed).permuted(np.tile(np.arange(n), (seeds, EPOCHS, 1)), axis=2)
-    rows = orders.reshape(seeds, -1)[:, : RECORDS * steps * BATCH]
-    return rows.reshape(seeds, RECORDS, steps, BATCH)
-
-
 def benchopt(path: Path, scale: float) -> np.ndarray:
     import pandas as pd
     from benchopt.cli import benchopt as main
@@ -69,7 +61,7 @@ def hand_written(path: Path, scale: float) -> np.ndarray:
     from experiments.benchmarks import by_hand
 
     X, y = load_svmlight_file(str(path))
-    batches = draw_batches(len(y), SEEDS, 0)
+    batches = by_hand.reshuffled(len(y), SEEDS, EPOCHS, RECORDS, BATCH)
     losses = np.asarray(by_hand.sgd(by_hand.with_ones(X), (y > 0) * 1.0, rates(scale), batches))
     axes = Figure().subplots()
     passes = np.linspace(0, EPOCHS, RECORDS + 1)[1:]

@@ -69,13 +69,12 @@ def _row(
 _TALL = "dense 200,000 × 100", partial(workloads.dense, 200_000, 100)
 _SCIPY = "SciPy CSR", scipy_csr
 ROWS = [
-    _row("1", "a9a", partial(workloads.libsvm, "a9a"), 64, 2),
+    _row("1", "a9a", partial(workloads.libsvm, "a9a"), 64, 4),
     _row("2", *_TALL, 64, 1.5, remark=share_of_matrix_product),
     _row("3", *_TALL, 1, 2),
     _row("12a", "news20", workloads.news20, 1, 1, peer=_SCIPY),
     _row("12c", "news20", workloads.news20, 16, 2, peer=_SCIPY),
-    # Shapes that no target covers.
-    _row("15a", "dense 3,000 × 2,500", partial(workloads.dense, 3000, 2500), 24, None),
-    _row("15b", "dense 1,500,000 × 7", partial(workloads.dense, 1_500_000, 7), 5, None),
-    _row("15c", "dense 333 × 17", partial(workloads.dense, 333, 17), 2000, None),
+    _row("15a", "dense 3,000 × 2,500", partial(workloads.dense, 3000, 2500), 24, 1.5),
+    _row("15b", "dense 1,500,000 × 7", partial(workloads.dense, 1_500_000, 7), 5, 1.5),
+    _row("15c", "dense 333 × 17", partial(workloads.dense, 333, 17), 2000, 1.5),
 ]

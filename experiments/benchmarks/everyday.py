@@ -78,8 +78,8 @@ def their_fit(rows: Any, scale: float) -> np.ndarray:
         return LogisticRegression(C=1 / scale, solver="newton-cholesky", tol=1e-9).fit(*rows).coef_
 
 
-def _fit_row(name: str, n: int, d: int) -> Row:
-    peer = Peer("scikit-learn's newton-cholesky", their_fit)
+def _fit_row(name: str, n: int, d: int, target: float) -> Row:
+    peer = Peer("scikit-learn's newton-cholesky", their_fit, target)
     work = f"the estimator's fit, dense {n:,} × {d}"
     return Row(name, work, partial(workloads.dense, n, d), our_fit, [peer], rtol=0, atol=1e-5)
 
@@ -98,6 +98,6 @@ ROWS = [
         "16", "reading a CSV of 1,000,000 × 10", table, our_reading,
         [Peer("pandas.read_csv", their_reading, 0.5)],
     ),
-    _fit_row("17a", 500, 30),
-    _fit_row("17b", 100_000, 60),
+    _fit_row("17a", 500, 30, 1),
+    _fit_row("17b", 100_000, 60, 3),
 ]  # fmt: skip

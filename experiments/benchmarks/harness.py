@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-WARM_CALLS = 3
 OURS = "gdlab"
 
 # side(data, scale) does the work and returns its answer. `scale`, near 1, multiplies the step
@@ -41,6 +40,7 @@ class Row:
     rtol: float = 1e-9
     atol: float = 0.0
     remark: Callable[[float], str] | None = None  # given our warm time
+    warm_calls: int = 3
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,15 @@ def compare(row: Row) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "data").write_bytes(pickle.dumps(row.data()))
-        ours = _time(row, OURS, folder, WARM_CALLS)
+        ours = _time(row, OURS, folder, row.warm_calls)
         again = _time(row, OURS, folder, 0).cold
         lines = []
         for peer in row.peers:
-            theirs = _time(row, peer.name, folder, WARM_CALLS)
+            theirs = _time(row, peer.name, folder, row.warm_calls)
             cells = [row.name, row.work, peer.name]
             if np.allclose(ours.score, theirs.score, rtol=row.rtol, atol=row.atol):
                 cells += [
-                    _ratio(theirs.warm, ours.warm, peer.target),
+                    _ratio(theirs.warm, ours.warm, peer.target) if row.warm_calls else "",
                     _ratio(theirs.cold, ours.cold, peer.cold_target),
                     _ratio(theirs.cold, again, peer.cold_target),
                 ]

@@ -1,4 +1,4 @@
-"""Reaching the optimum, and SAGA."""
+"""Reaching the optimum, and variance reduction."""
 
 import time
 import warnings
@@ -13,7 +13,8 @@ from experiments.benchmarks.harness import Peer, Row
 
 GAP = 1e-9
 SCIKIT_LEARN = ("newton-cholesky", "newton-cg", "lbfgs", "liblinear", "sag")
-SAGA_EPOCHS = 10
+SAGA_EPOCHS, SWEEP_EPOCHS = 10, 20
+SWEEP_RATES, SWEEP_SEEDS = 8, 5
 
 
 class Contest(NamedTuple):
@@ -93,13 +94,13 @@ def our_saga(count: int, rows: Any, scale: float) -> np.ndarray:
     return workloads.weights_of(results)
 
 
-def their_saga(count: int, rows: Any, scale: float) -> np.ndarray:
+def their_saga(count: int, epochs: int, rows: Any, scale: float) -> np.ndarray:
     """scikit-learn sets its own step size, so it does the same work once for each of ours."""
     from joblib import Parallel, delayed
     from sklearn.linear_model import LogisticRegression
 
     def fit(seed: int) -> np.ndarray:
-        settings = {"fit_intercept": False, "tol": 0, "max_iter": SAGA_EPOCHS, "random_state": seed}
+        settings = {"fit_intercept": False, "tol": 0, "max_iter": epochs, "random_state": seed}
         return LogisticRegression(solver="saga", **settings).fit(*rows).coef_[0]
 
     with warnings.catch_warnings(action="ignore"):
@@ -109,9 +110,33 @@ def their_saga(count: int, rows: Any, scale: float) -> np.ndarray:
 
 def _saga_row(name: str, count: int, target: float) -> Row:
     work = f"SAGA, {count} run{'s' * (count > 1)} × {SAGA_EPOCHS} epochs, dense 30,000 × 120"
-    peer = Peer("scikit-learn's saga", partial(their_saga, count), target)
+    peer = Peer("scikit-learn's saga", partial(their_saga, count, SAGA_EPOCHS), target)
     rows = partial(workloads.dense, 30_000, 120)
     return Row(name, work, rows, partial(our_saga, count), [peer], _objective, rtol=1e-3)
+
+
+def our_sweep(use: str, rows: Any, scale: float) -> np.ndarray:
+    """With the default `record`, though the peer records nothing."""
+    rates = {"log": [f"{scale / 8}/Lmax", f"{scale}/Lmax"], "num": SWEEP_RATES}
+    config = {"model": {"l2": "1/n", "intercept": False}, "epochs": SWEEP_EPOCHS}
+    results = workloads.run(rows, {"use": use, "learning_rate": rates}, seeds=SWEEP_SEEDS, **config)
+    return workloads.weights_of(results)
+
+
+def _sweep_row(name: str, use: str, data: str, target: float) -> Row:
+    work = (
+        f"{use.upper()}, {SWEEP_RATES} rates × {SWEEP_SEEDS} seeds × {SWEEP_EPOCHS} epochs, {data}"
+    )
+    theirs = partial(their_saga, SWEEP_RATES * SWEEP_SEEDS, SWEEP_EPOCHS)
+    return Row(
+        name,
+        work,
+        partial(workloads.libsvm, data),
+        partial(our_sweep, use),
+        [Peer("scikit-learn's saga", theirs, target)],
+        lambda rows, weights: _objective(rows, weights).min(),
+        rtol=1e-3,
+    )
 
 
 ROWS = [
@@ -119,6 +144,10 @@ ROWS = [
     _optimum_row("9a", "a9a", partial(workloads.libsvm, "a9a"), 1.5),
     _optimum_row("9b", "w8a", partial(workloads.libsvm, "w8a"), 1.5),
     _optimum_row("9c", "ijcnn1", partial(workloads.libsvm, "ijcnn1.trn"), 1.5),
-    _saga_row("11a", 1, 1.5),
-    _saga_row("11b", 32, 5),
+    _saga_row("11a", 1, 3),
+    _saga_row("11b", 32, 8),
+    _sweep_row("19a", "saga", "a9a", 2),
+    _sweep_row("19b", "saga", "w8a", 2),
+    _sweep_row("19c", "svrg", "a9a", 1),
+    _sweep_row("19d", "svrg", "w8a", 1),
 ]

@@ -90,7 +90,7 @@ _DENSE = "dense 30,000 × 120", partial(workloads.dense, 30_000, 120), 1e-3, 0
 _NEWS = "news20 with l2", workloads.news20, 0.1, 1e-4
 ROWS = [
     _row("4", *_DENSE, 64, 10),
-    _row("5", "a9a", partial(workloads.libsvm, "a9a"), 2e-3, 0, 64, 4),
+    _row("5", "a9a", partial(workloads.libsvm, "a9a"), 2e-3, 0, 64, 6),
     _row("6", *_DENSE, 1, 1.5),
     _row("12b", *_NEWS, 1, 1),
     _row("12d", *_NEWS, 16, 2),

@@ -37,8 +37,7 @@ class Mapping:
         return data, shared, *jax.tree.map(lambda x: x.squeeze(self._dropped), own)
 
     def restore(self, results: Any) -> Any:
-        # A reshape needs no copy, where XLA may make one for `expand_dims`.
-        return jax.tree.map(lambda x: x.reshape(*self.shape, *x.shape[self.rank :]), results)
+        return jax.tree.map(lambda x: jnp.expand_dims(x, self._dropped), results)
 
     def each_run(self, function: Callable[..., Any], axes: Any = 0) -> Callable[..., Any]:
         """`axes` is where the final argument and the result have their runs: 0, or -1 for last."""

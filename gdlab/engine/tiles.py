@@ -14,6 +14,7 @@ CACHED_NUMBERS = 1 << 16
 # ... unless that leaves too few runs to share each read of the data.
 FEWEST_RUNS = 64
 FEWEST_SPARSE_RUNS = 32
+LARGEST_SIDE_BY_SIDE = 8 << 20  # bytes of one run
 STACKED_BYTES = {"cpu": 16 << 20, "gpu": 4 << 30}
 
 
@@ -58,7 +59,9 @@ def choose_grid(
     if hosts.processes() == 1:  # several must all take part in a program, even with nothing new
         ways = min(ways, lines)
     # A sparse batch is walked entry by entry, which only runs that share it can do together.
-    side_by_side = 1 if form.sparse else max(most // runs, 1)
+    # Nor does a CPU gain from streams side by side if each one's state fills its cache.
+    large = devices[0].platform == "cpu" and probe(group).bytes_per_run > LARGEST_SIDE_BY_SIDE
+    side_by_side = 1 if form.sparse or (large and group.batch_size) else max(most // runs, 1)
     if stacked:
         side_by_side = min(side_by_side, STACKED_BYTES[devices[0].platform] // form.data_bytes)
     tiles = -(-lines // (ways * side_by_side))

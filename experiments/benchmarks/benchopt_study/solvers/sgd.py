@@ -7,7 +7,7 @@ from benchopt import BaseSolver
 from benchopt.stopping_criterion import NoCriterion
 
 from experiments.benchmarks import by_hand
-from experiments.benchmarks.command import draw_batches
+from experiments.benchmarks.command import BATCH, EPOCHS, RECORDS
 
 stretch = jax.jit(by_hand.sgd_steps)
 
@@ -25,7 +25,7 @@ class Solver(BaseSolver):
 
     def run(self, callback):
         self.w = np.zeros(self.X.shape[1])
-        stretches = iter(draw_batches(len(self.y), 1, None)[0])
+        stretches = iter(by_hand.reshuffled(len(self.y), 1, EPOCHS, RECORDS, BATCH, None)[0])
         while callback():
             self.w = stretch(self.X, self.y, self.rate, self.w, next(stretches))
 
