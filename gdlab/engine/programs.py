@@ -80,21 +80,21 @@ _programs_made = itertools.count(1)
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _slot(key: Hashable) -> _Slot:
     if next(_programs_made) % PROGRAMS_BETWEEN_CLEARINGS == 0:
-        _forget_library_traces()
+        forget_library_traces()
     return _Slot()
 
 
 register_backend_cache(_slot, "gdlab's programs")  # for `jax.clear_caches`
 
 
-def _forget_library_traces() -> None:
+def forget_library_traces() -> None:
     """`jnp.where` and its like keep a trace for every shape, with no limit.
 
     `jax.clear_caches` would also drop what the host program has compiled of its own functions.
     """
     jitted: Any = type(jax.jit(abs))
     for each in gc.get_objects():
-        if type(each) is jitted and str(each.__module__).startswith(("jax.", "gdlab.")):
+        if type(each) is jitted and str(each.__module__).startswith(("jax.", "optax.", "gdlab.")):
             each.clear_cache()
 
 

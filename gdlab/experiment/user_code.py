@@ -12,7 +12,7 @@ import jax
 import xxhash
 
 from gdlab.engine import hosts
-from gdlab.engine.programs import _forget_library_traces
+from gdlab.engine.programs import forget_library_traces
 from gdlab.experiment.tracing import Trace
 
 # JAX keeps the trace of a jitted helper or of a loop's body, whatever has become of the values that
@@ -48,7 +48,7 @@ def identify(
 ) -> tuple[Code, str]:
     """The Code to compile, and the digest of its traces. An earlier call's is taken if it holds."""
     if next(_traces_made) % TRACES_BETWEEN_CLEARINGS == 0:
-        _forget_library_traces()
+        forget_library_traces()
     code = Code(functions)
     traces = trace(code)
     operations = {name for each in traces for name in each.operations}
