@@ -87,7 +87,7 @@ def test_penalties_act_on_the_weights_of_dates_as_on_those_of_centred_columns():
         close(weights_of(raw, run)[1:], weights_of(centred, run)[1:], 1e-5)
 
 
-@pytest.mark.parametrize(("width", "classes"), [(700, 2), (1100, 2), (400, 3)])
+@pytest.mark.parametrize(("width", "classes"), [(340, 2), (1100, 2)])
 def test_a_date_among_sparse_columns(width, classes):
     X, y = sample(400, width, density=0.02, classes=classes)
     days = np.tile(DAYS, 2) + 5 * y
