@@ -17,12 +17,10 @@ def check_before_training(jobs: Sequence[Job]) -> dict[str, float]:
     for job in jobs:
         form = job.group.form
         kind = form.loss, form.function, form.dtype, form.sparse
-        # Each sample of sparse rows has a shape of its own to compile.
-        most = 1 if form.sparse else MOST_CASES
         for run, *_ in job.twins:
             resolved, data_id = run.resolved, run.labels["data_id"]
             cases = checked.setdefault((data_id, *kind), set())
-            if resolved.case in cases or len(cases) >= most:
+            if resolved.case in cases or len(cases) >= MOST_CASES:
                 continue
             cases.add(resolved.case)
             start = resolved.start(run.seed)

@@ -23,6 +23,7 @@ from gdlab.verify.reference import CLOSED_FORM, Reference
 
 SAMPLE_ROWS = 63
 SAMPLE_ENTRIES = 1 << 17
+SPARSE_COLUMNS = 32
 # The start itself may lie on a kink, where values say little of the slope.
 NUDGE = 0.1
 
@@ -41,7 +42,7 @@ def check_on_data(design: Design, form: Form, analytic: bool, start: np.ndarray)
     with _on_cpu():
         if not analytic and not (slopes := losses.check_slopes(form.loss)).ok:
             raise _mismatch(slopes.diagnosis)
-        sample = _sample(design, form.sparse)
+        sample, start = _sample(design, form.sparse, start)
         formulas = CLOSED_FORM if analytic else losses.by_autodiff(form.loss)
         reference = Reference(sample, form.dtype, formulas)
         layout = replace(choose_layout(sample, form.dtype, "gpu"), sparse=form.sparse, shards=1)
@@ -62,8 +63,7 @@ def check_on_data(design: Design, form: Form, analytic: bool, start: np.ndarray)
         against = "the analytic gradient" if analytic else "the sum of the loss's own slopes"
         storage = "sparse" if form.sparse else "dense"
         raise _mismatch(
-            f"On these {storage} rows, autodiff and {against} differ "
-            f"by a relative {worst.error:.1e}."
+            f"On {storage} rows, autodiff and {against} differ by a relative {worst.error:.1e}."
         )
     return worst.error
 
@@ -95,19 +95,31 @@ def _on_line(
     return values, jax.grad(function)(point)
 
 
-def _sample(design: Design, is_sparse: bool) -> Design:
-    """A design of its own, even where `design` is one host's part of the rows."""
-    counted = np.flatnonzero(design.shares)
+def _sample(design: Design, is_sparse: bool, start: np.ndarray) -> tuple[Design, np.ndarray]:
+    """A plain design, even of one host's part of the rows, and the start for its columns."""
+    rng, counted = np.random.default_rng(0), np.flatnonzero(design.shares)
     most = SAMPLE_ROWS if is_sparse else max(SAMPLE_ENTRIES // design.width - 1, 2)
-    size = min(len(counted), SAMPLE_ROWS, most)
-    sample = design.sample(np.sort(np.random.default_rng(0).choice(counted, size, replace=False)))
-    X = sample.X
-    # The reference allows for the rounding of its own storage, and sparse rows centre late.
+    rows = np.sort(rng.choice(counted, min(len(counted), SAMPLE_ROWS, most), replace=False))
+    sample = design.sample(rows)
+    sample = Design(*(getattr(sample, each.name) for each in fields(Design)))
     if is_sparse:
-        X = sparse.csr_array(X)
-    elif not isinstance(X, np.ndarray):
-        X = X.toarray()
-    return replace(Design(*(getattr(sample, each.name) for each in fields(Design))), X=X)
+        return _in_fixed_pattern(sample, start)
+    X = sample.X if isinstance(sample.X, np.ndarray) else sample.X.toarray()
+    return replace(sample, X=X), start
+
+
+def _in_fixed_pattern(sample: Design, start: np.ndarray) -> tuple[Design, np.ndarray]:
+    """The fullest columns, with non-zeros in fixed places, so that all data shares one program."""
+    X = sparse.csr_array(sample.X)
+    kept = np.argsort(-np.bincount(X.indices, minlength=X.shape[1]))[:SPARSE_COLUMNS]
+    values = X[:, kept].toarray()
+    # Rows of uneven lengths fill several pieces, and columns under half full are centred late.
+    density = np.linspace(0, 0.6, sample.n)[:, None]
+    pattern = np.random.default_rng(0).random(values.shape) < density
+    X = sparse.csr_array(pattern * np.where(values == 0, 1.0, values))
+    center, scale = (None if each is None else each[kept] for each in (sample.center, sample.scale))
+    start = np.concatenate([start[: sample.intercept], start[sample.intercept :][kept]])
+    return replace(sample, X=X, center=center, scale=scale), start
 
 
 def _on_cpu() -> AbstractContextManager[None]:
