@@ -4,6 +4,7 @@ import numpy as np
 
 from gdlab.methods.optimum.batch import Point, total
 from gdlab.methods.optimum.equations import MOST_FACTORED, Solver
+from gdlab.methods.optimum.inverse import pseudo_inverse
 
 MOST_PINNING_ROUNDS = 8
 # Zero weights enter a few at a time, the most wanted first, since most would only be pinned again.
@@ -18,7 +19,11 @@ def newton_step(
     w, batch = point.weights, point.batch
     if not batch.l1.any():
         target, free = -point.gradient - batch.l2 * w, np.ones(w.shape, bool)
-        return solver.solve(point, target, batch.l2, free, accuracy, point.noise / 4)
+        step = solver.solve(point, target, batch.l2, free, accuracy, point.noise / 4)
+        only_intercept_free = batch.l2.any() and not batch.l2[:, 0].any()
+        if only_intercept_free and w[0].size > MOST_FACTORED:
+            step[:, :1] += _intercept_correction(point, step)
+        return step
     free = (w != 0) | (batch.l1 == 0) | _entering(point)
     if w[0].size <= MOST_FACTORED or not free.any():
         return _orthant_step(point, free, solver, accuracy, damping)
@@ -27,6 +32,21 @@ def newton_step(
     solver = Solver(most_factored=MOST_FACTORED_OF_WIDE)
     step[:, columns] = _orthant_step(narrow, free[:, columns], solver, accuracy, damping)
     return step
+
+
+def _intercept_correction(point: Point, step: np.ndarray) -> np.ndarray:
+    """Solves the intercept's own equations exactly. No bound holds until they are.
+
+    Conjugate gradients get there last, thousands of products after the objective has arrived.
+    """
+    shares, terms = point.batch.shares, point.terms
+
+    def bent(moves: np.ndarray) -> np.ndarray:
+        return (shares * terms.curved(np.broadcast_to(moves, point.scores.shape))).sum(axis=1)
+
+    residual = -point.gradient[:, 0] - bent(point.batch.features.times(step))
+    hessian = np.stack([bent(unit) for unit in np.eye(step.shape[2])], axis=2)
+    return pseudo_inverse(hessian, point.precision)(residual[..., None]).mT
 
 
 def _entering(point: Point) -> np.ndarray:
