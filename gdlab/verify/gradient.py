@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdlab.engine import forks, nans
 from gdlab.errors import InputError
 from gdlab.verify.calling import as_numbers, call
 from gdlab.verify.diagnosis import Clues, diagnose
@@ -55,9 +56,15 @@ def check_gradient(
         grad, x = None, grad
     if x is None or not callable(f) or not (grad is None or callable(grad)):
         raise InputError("call check_gradient(f, grad, x) or check_gradient(f, x), with functions.")
+    forks.refuse_inherited_jax()
     flat = Flat(x)
     x64 = jax.enable_x64.value or any(leaf.dtype == np.float64 for leaf in flat.leaves)
-    with jax.enable_x64(x64), jax.default_matmul_precision("highest"), np.errstate(all="ignore"):
+    with (
+        jax.enable_x64(x64),
+        jax.default_matmul_precision("highest"),
+        np.errstate(all="ignore"),
+        nans.held_back(),
+    ):
         try:
             return _Check(Function(f, flat), grad).report()
         except _WrongShape as wrong:
