@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gdlab.engine.mapping import Mapping
+from gdlab.engine.prefetching import prefetch
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
 from gdlab.model.kernels import kernel_loop, slice_of
@@ -108,9 +109,9 @@ def advance(
     """Returns the runs after the clock's steps, and what was seen at each recorded step."""
     problem = replace(problem, batch_size=program.batch_size)
     grid = Mapping(live.weights.shape[:2], program.stacked)
-    solves = program.build(settings.numbers[0, 0]).solved is not None
+    method = program.build(settings.numbers[0, 0])
     problem, batches, settings, live, watch = grid.enter(problem, batches, settings, live, watch)
-    checks_epochs = solves or bool(settings.tolerance)
+    checks_epochs = method.solved is not None or bool(settings.tolerance)
     # Reading a sparse row's weights for all runs at once wants those weights side by side.
     sparse = problem.rows is not None and isinstance(problem.rows.features, Sparse)
     axes = jax.tree.map(lambda x: -1 if sparse and x.shape == live.weights.shape else 0, live)
@@ -138,9 +139,24 @@ def advance(
             until = jnp.minimum(until, (t // clock.epoch + 1) * clock.epoch)
         running = jnp.any(watch.stopped_at == RUNNING)
 
+        def renew(problem: Problem, _: None, run: Settings, live: Live) -> tuple[Live, Array]:
+            return _renewed(program, run, run.apply(problem), live, t, clock)
+
+        if method.renew:
+            live, next_renewals = grid.each_run(renew)(problem, None, settings, live)
+            until, known = jnp.minimum(until, next_renewals.min()), None
+
         def step(t: Array, live: Live) -> Live:
+            at = t - clock.start
+            if program.small_steps and grid.shape[0] == 1:
+                leaves = zip(*map(jax.tree.leaves, (live.state, axes.state)), strict=True)
+                tables = [
+                    x for x, axis in leaves if not axis and _is_per_row(x, grid.rank, problem)
+                ]
+                at += prefetch(problem.rows, batches.rows, at, tables, grid.rank)
+
             def one(problem: Problem, batches: Any, run: Settings, known: Any, live: Live) -> Live:
-                turn = turn_at(run, run.apply(problem), batches, live, t, t - clock.start, known)
+                turn = turn_at(run, run.apply(problem), batches, live, t, at, known)
                 return take_step(program.build(run.numbers), turn, live)
 
             return grid.each_run(one, axes)(problem, batches, settings, known, live)
@@ -164,6 +180,28 @@ def take_step(method: Method, turn: Turn, live: Live) -> Live:
     if jax.tree.structure(after) != jax.tree.structure(live):  # type: ignore[operator]
         raise InputError("a method's step must return a state of the structure that init gave.")
     return jax.tree.map(_as_before, after, live)
+
+
+def _renewed(
+    program: Program, run: Settings, problem: Problem, live: Live, t: Array, clock: Clock
+) -> tuple[Live, Array]:
+    """The run after its method's `renew`, if that is due, and the next step at which it is."""
+    method = program.build(run.numbers)
+    period = method.period(problem) if method.period else clock.epoch
+    period = jnp.maximum(period, 1).astype(t.dtype)
+
+    def renewed(live: Live) -> Live:
+        turn = turn_at(run, problem, None, live, t, t, None)
+        assert method.renew is not None
+        return take_step(replace(method, step=method.renew), turn, live)
+
+    due = (t % period == 0) & (t < clock.total)
+    return lax.cond(due, renewed, lambda live: live, live), (t // period + 1) * period
+
+
+def _is_per_row(array: Array, axis: int, problem: Problem) -> bool:
+    floating = jnp.issubdtype(array.dtype, jnp.floating)
+    return floating and array.shape[axis : axis + 1] == (problem.padded_rows,)
 
 
 def _as_before(new: Any, old: Array) -> Array:

@@ -58,6 +58,10 @@ def gives_little(equation: Any) -> bool:
     return min(results, default=0) > 0 and sum(results) <= largest // 4 and not equation.effects
 
 
+def smallest_operand(equation: Any) -> int:
+    return min((size, i) for i, size in enumerate(map(_entries, equation.invars)) if size)[1]
+
+
 def changes_within(equation: Any) -> bool:
     if equation.primitive.name == "custom_vmap_call":  # its author has said how to batch it
         return False

@@ -93,7 +93,8 @@ def _run(equation: Any, operands: list[_Value], results: list[_Value]) -> None:
             place = patterns.NEW_VALUES.get(equation.primitive.name, 0)  # or a branch's index
             arrays[place] = jnp.where(never(*earlier), jnp.zeros_like(arrays[place]), arrays[place])
         if read and not updated and patterns.gives_little(equation):
-            found = unfused(partial(operation, *arrays), any_run(never(read[0].array)))
+            smallest = arrays[patterns.smallest_operand(equation)]
+            found = unfused(partial(operation, *arrays), any_run(never(jnp.asarray(smallest))))
             for table in read:
                 table.reads = [*(table.reads or ()), *found]
         else:

@@ -132,12 +132,15 @@ class Stage:
         batch = replace(problem, rows=own, mark=batch_mark)
         turn = Turn(weights, problem, batch, rows, next_rows, t, seed)
         turn = turn if self.batch_size else replace(turn, rows=None, next_rows=None)
+        whole = replace(turn, batch=problem, rows=None, next_rows=None)
         return [
             first,
             tuple(method.step(state, turn)),
             method.output(weights, state, problem) if method.output else weights,
             method.solved(state) if method.solved else -1,
             method.evaluated(state) if method.evaluated else -1,
+            tuple(method.renew(state, whole)) if method.renew else -1,
+            method.period(problem) if method.period else -1,
             method.scratch(weights.size) if method.scratch else 0,
             [bool(getattr(method, promise)) for promise in _PROMISES],
         ]

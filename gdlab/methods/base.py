@@ -106,6 +106,10 @@ class Method:
     # evaluated(state): the objective and the smooth part's gradient at the weights that it reports,
     # if it keeps them. A tolerance then costs no pass of its own.
     evaluated: Callable[[Any], tuple[Array, Array]] | None = None
+    # renew(state, turn) gives a `Step` too, on all rows, before every step whose t is a multiple of
+    # period(problem). Kept out of `step`, it does not slow the steps between down.
+    renew: Callable[[Any, Turn], Step] | None = None
+    period: Callable[[Problem], Array | float] | None = None  # an epoch, unless given
 
 
 def no_state(weights: Array, problem: Problem) -> None:

@@ -6,14 +6,17 @@ a step changes two numbers and the batch's own entries. For the scale alone, see
 Gradient Descent Tricks", 2012.
 """
 
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from gdlab.methods.base import Turn
 from gdlab.model.batching import update_if_any
-from gdlab.model.kernels import never
+from gdlab.model.kernels import as_one_call, never
 from gdlab.model.problem import Problem
 from gdlab.model.sparse import Sparse, SparseBatch
 
@@ -94,8 +97,8 @@ class Iterate(NamedTuple):
         else:
             stored, mean = features.add_to_each([stored, mean], [moves, renewal])
         if after.offset is not None:
-            left = after._combined(stored[0], None if mean is None else mean[0])
-            after = after._replace(shrunk_intercept=left)
+            firsts = as_one_call(partial(jax.tree.map, itemgetter(0)), (stored, mean))
+            after = after._replace(shrunk_intercept=after._combined(*firsts))
         return stored, after._replace(mean=mean)
 
     def _combined(self, stored: Array, mean: Any = None) -> Array:

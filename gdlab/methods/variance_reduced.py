@@ -4,14 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.methods.lazy import Iterate
-from gdlab.model.batching import update_if_any
-from gdlab.model.dense import Dense, take_rows
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.dense import take_rows
 from gdlab.model.problem import Problem
 
 
@@ -31,42 +29,22 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
         needs.data(problem, "svrg")
         return Anchored(Iterate.of(weights, problem, jnp.zeros_like(weights)), weights)
 
+    def move_anchor(state: Anchored, turn: Turn) -> Step:
+        weights = state.iterate.weights(turn.weights)
+        mean = replace(turn.problem, l2=None).gradient(weights)
+        return Step(weights, Anchored(Iterate.of(weights, turn.problem, mean), weights), 1)
+
     def step(state: Anchored, turn: Turn) -> Step:
-        problem, rows = turn.problem, turn.batch.rows
-        assert rows is not None and turn.rows is not None and problem.n is not None
-        assert problem.loss is not None
-        period = -(-problem.n // len(turn.rows)) if inner_steps is None else inner_steps
-        due = lax.rem(turn.t, jnp.maximum(period, 1).astype(turn.t.dtype)) == 0
-
-        before = turn.weights, state
-        stored, (iterate, anchor) = update_if_any(due, _moved, before, (due, problem))
-        turn = replace(turn, weights=stored)
-        now, then = (problem.loss.slopes(z, rows.labels) for z in iterate.scores(turn, anchor))
+        (iterate, anchor), rows, loss = state, turn.batch.rows, turn.batch.loss
+        assert rows is not None and loss is not None
+        now, then = (loss.slopes(z, rows.labels) for z in iterate.scores(turn, anchor))
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), rows.weigh(now - then))
-        return Step(stored, Anchored(iterate, anchor), turn.share + due)
+        return Step(stored, Anchored(iterate, anchor), turn.share)
 
-    return Method(init, step, _weights, takes_l1=True, random=False)
-
-
-def _moved(before: tuple[Array, Anchored], more: tuple[Array, Problem]) -> tuple[Array, Anchored]:
-    """The weights and the state with a new anchor, where that is due."""
-    (stored, state), (due, problem) = before, more
-    weights = state.iterate.weights(stored)
-    anchor = jnp.where(due, weights, state.anchor)
-    return weights, Anchored(Iterate.of(weights, problem, _loss_gradient(problem, anchor)), anchor)
-
-
-def _loss_gradient(problem: Problem, weights: Array) -> Array:
-    """On all rows. Single-row steps compile as one kernel, which a matrix product cannot be in."""
-    problem = replace(problem, l2=None)
-    assert problem.rows is not None
-    if not (problem.batch_size == 1 and isinstance(problem.rows.features, Dense) and FOR_CPU.value):
-        return problem.gradient(weights)
-
-    def add(row: Array, total: Array) -> Array:
-        return total + problem.batch(row[None], 1).gradient(weights)
-
-    return lax.fori_loop(0, problem.padded_rows, add, jnp.zeros_like(weights))
+    period = None if inner_steps is None else lambda problem: inner_steps
+    return Method(
+        init, step, _weights, takes_l1=True, random=False, renew=move_anchor, period=period
+    )
 
 
 class Table(NamedTuple):

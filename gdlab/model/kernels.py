@@ -43,7 +43,7 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     if not FOR_CPU.value:
         return lax.fori_loop(start, stop, body, first)
     if not NEEDS_HINT:
-        return lax.fori_loop(start, stop, partial(_as_one_call, body), first)
+        return lax.fori_loop(start, stop, partial(as_one_call, body), first)
     traced, shapes = jax.make_jaxpr(
         lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
     )(start, stop, first)
@@ -65,7 +65,7 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
-def _as_one_call(function: Callable[..., Any], *arguments: Any) -> Any:
+def as_one_call(function: Callable[..., Any], *arguments: Any) -> Any:
     """function(*arguments), which JAX 0.12 sees as one operation.
 
     It leaves a loop to the runtime if two operations on large arrays could run side by side.
@@ -101,10 +101,10 @@ def at(array: Array, i: Array) -> Array:
     return lax.dynamic_index_in_dim(array, i, keepdims=False, allow_negative_indices=False)
 
 
-def slice_of(array: Array, start: Array, length: int) -> Array:
+def slice_of(array: Array, start: Array, length: int, axis: int = 0) -> Array:
     """array[start : start + length], of an array that may be large, inside a kernel."""
-    take = partial(lax.dynamic_slice_in_dim, slice_size=length)
-    return _as_one_call(take, array, start.astype(jnp.uint32))
+    take = partial(lax.dynamic_slice_in_dim, slice_size=length, axis=axis)
+    return as_one_call(take, array, start.astype(jnp.uint32))
 
 
 def put(array: Array, i: Array, value: Array) -> Array:
