@@ -113,10 +113,9 @@ def put(array: Array, i: Array, value: Array) -> Array:
 
 def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
     """What to ask of XLA's CPU compiler. `sparse_runs` is how many share each sparse batch."""
-    # To hand a sum to YNNPACK, XLA first writes out every gather in full. Only JAX 0.10 gains from
-    # its products of blocks, which no kernel can call.
-    products = jax.__version_info__ < (0, 11) and not small_steps
-    libraries = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" if products else ""
+    # To hand a sum to YNNPACK, XLA first writes out every gather in full. Its products of matrices
+    # are faster than XLA's own, but no kernel can call them.
+    libraries = "" if small_steps else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": libraries}
     if small_steps:
         # An operation that is shared among threads, however seldom it runs, breaks a kernel up.
@@ -145,7 +144,8 @@ def in_place_if(condition: Array, update: Callable[[Any], Any], state: Any) -> A
 
     # XLA could give a matrix's entries another order in the loop, and convert them at every call.
     first = jax.tree.map(jnp.ravel, state)
-    return shaped(lax.fori_loop(0, condition.astype(jnp.int32), once, first))
+    loop = partial(lax.fori_loop, 0, condition.astype(jnp.int32), once)
+    return shaped(as_one_call(loop, first))
 
 
 def never(*arrays: Array) -> Array:
