@@ -41,9 +41,7 @@ def pla(learning_rate: Rate) -> Method:
         chances = jnp.cumsum(rows.weigh(jnp.abs(slopes)))
         draw = (1 - jax.random.uniform(turn.key, dtype=jnp.float32)) * chances[-1]
         row = jnp.argmax((chances >= draw) & (slopes != 0))
-        gradient = rows.features.transposed_times(
-            jnp.where(jnp.arange(len(slopes)) == row, slopes, 0)
-        )
+        gradient = rows.features.take(row[None]).transposed_times(slopes[row][None])
         weights = turn.weights - turn.rate(learning_rate) * gradient
         return Step(weights, _mistakes(turn.problem, weights))
 

@@ -15,6 +15,8 @@ from gdlab.engine.sampling import Sampler, steps_per_epoch
 L2 = 1e-3
 # Rows, weights with the intercept, and the share of entries that are not 0.
 DATA = {"dense": (16_384, 64, 1.0), "sparse": (16_384, 128, 0.1), "wide": (1_024, 2_048, 1.0)}
+# A solver stops after a few steps, so it gets this many times the rows.
+SOLVER_ROWS = 8
 # Step sizes and seeds.
 SWEEPS = {"1 run": (1, 1), "8 rates": (8, 1), "8 × 5": (8, 5), "20 seeds": (1, 20)}
 BATCHES = {"1": 1, "32": 32, "all": None}
@@ -43,12 +45,12 @@ FAMILIES = {
 
 
 @cache
-def data_of(kind: str) -> tuple[Any, np.ndarray]:
+def data_of(kind: str, times: int) -> tuple[Any, np.ndarray]:
     """Rows of about length 1, with noisy labels."""
     (n, width, density), rng = DATA[kind], np.random.default_rng(0)
-    shape = n, width - 1
+    shape = times * n, width - 1
     X = rng.normal(size=shape) * (rng.random(shape) < density) / np.sqrt(width * density)
-    y = X @ rng.normal(size=width - 1) + rng.logistic(size=n) > 0
+    y = X @ rng.normal(size=width - 1) + rng.logistic(size=len(X)) > 0
     return (sparse.csr_array(X) if density < 1 else X), y.astype(np.int64)
 
 
@@ -61,6 +63,10 @@ class Cell:
 
     def __str__(self) -> str:
         return f"{self.family}, {self.data}, batch {self.batch}, {self.sweep}"
+
+    @property
+    def rows(self) -> tuple[Any, np.ndarray]:
+        return data_of(self.data, SOLVER_ROWS if FAMILIES[self.family].rate is None else 1)
 
     @property
     def steps(self) -> int:
@@ -80,7 +86,7 @@ class Cell:
 
     def ours(self, scale: float) -> np.ndarray:
         """The last objective of each setting and seed."""
-        family, size, data = FAMILIES[self.family], BATCHES[self.batch], data_of(self.data)
+        family, size, data = FAMILIES[self.family], BATCHES[self.batch], self.rows
         if family.rate is None:
             method = {"use": family.use, "tolerance": {"grad_norm": scripts.SOLVED}}
             model = {"l2": self._swept(scale)}
@@ -96,7 +102,7 @@ class Cell:
         return runs["objective"].to_numpy().reshape(-1, seeds)
 
     def hand_written(self, scale: float) -> np.ndarray:
-        family, size, (X, y) = FAMILIES[self.family], BATCHES[self.batch], data_of(self.data)
+        family, size, (X, y) = FAMILIES[self.family], BATCHES[self.batch], self.rows
         swept, seeds = self._swept(scale), np.arange(SWEEPS[self.sweep][1])
         data = by_hand.with_ones(X), y * 1.0
         if family.rate is None:
