@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gdlab.engine import nans
+from gdlab.engine import hosts, nans
 from gdlab.engine.ahead import compile_ahead
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
@@ -89,7 +89,7 @@ class Measurer:
         if training.stacked:
             self.placement = training
         else:
-            splits_rows = training.splits_rows if form.sparse else _divides(form.layout, devices)
+            splits_rows = training.splits_rows if form.sparse else _by_rows(form, devices, points)
             self.placement = Placement(devices, splits_rows)
             streams = 1 if splits_rows else len(devices)
         self.streams = streams
@@ -158,6 +158,15 @@ class Measurer:
             (_program(on, test), data.on(on, test), rounds, on.put_streams(points))
             for test, on in places.items()
         ]
+
+
+def _by_rows(form: Form, devices: tuple[Any, ...], points: int) -> bool:
+    """Whether devices share out dense rows, rather than the weights that are to be scored."""
+    if (layout := form.layout) is None or not layout.divides(len(devices)):
+        return False
+    # The cores of one machine would each read all of the wide weights, and then add gradients up.
+    cores = devices[0].platform == "cpu" and hosts.processes() == 1
+    return not (cores and form.size > layout.block_rows and points >= FEWEST_RUNS * len(devices))
 
 
 def _divides(layout: Layout | None, devices: tuple[Any, ...]) -> bool:

@@ -43,4 +43,8 @@ class Dense:
         return self.matrix
 
     def take(self, rows: Array) -> "Dense":
-        return Dense(take_rows(self.matrix, rows))
+        if rows.shape != (1,):
+            return Dense(take_rows(self.matrix, rows))
+        # Read once, this can be the step's one operation on a large array, and need no call.
+        row = lax.dynamic_slice_in_dim(self.matrix, rows[0].astype(jnp.uint32), 1)
+        return Dense(lax.optimization_barrier(row))

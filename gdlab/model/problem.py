@@ -210,22 +210,33 @@ def _value(problem: Problem, weights: Array) -> Array:
 
 @partial(_value.defjvp, symbolic_zeros=True)
 def _value_jvp(primals: tuple[Problem, Array], tangents: Any) -> tuple[Array, Array]:
-    problem, weights = primals
-    value, gradient = problem.value_and_gradient(weights)
     # Reverse mode through the blocks would store every block's intermediates.
+    value, gradient = _value_and_gradient(*primals)
     change = (
         jnp.zeros_like(value)
         if isinstance(tangents[1], SymbolicZero)
         else jnp.sum(gradient * tangents[1])
     )
-    leaves, structure = jax.tree.flatten(problem)
-    every = enumerate(jax.tree.leaves(tangents[0]))
+    if not all(isinstance(each, SymbolicZero) for each in jax.tree.leaves(tangents[0])):
+        change += _jvp(
+            lambda own: own.value_and_gradient(primals[1])[0], primals[:1], tangents[:1]
+        )[1]
+    return value, change
+
+
+def _jvp(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, for tangents that may be symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    every = enumerate(jax.tree.leaves(tangents))
     moves = {i: move for i, move in every if not isinstance(move, SymbolicZero)}
 
-    def at_leaves(moved: dict[int, Array]) -> Array:
+    def at_leaves(moved: dict[int, Array]) -> Any:
         own = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
-        return jax.tree.unflatten(structure, own).value_and_gradient(weights)[0]
+        return function(*jax.tree.unflatten(structure, own))
 
-    if moves:
-        change += jax.jvp(at_leaves, ({i: leaves[i] for i in moves},), (moves,))[1]
-    return value, change
+    return jax.jvp(at_leaves, ({i: leaves[i] for i in moves},), (moves,))
+
+
+# Reverse mode drops the derivative rules inside a loop that it sees, and a Hessian needs them.
+_value_and_gradient = jax.custom_jvp(Problem.value_and_gradient)
+_value_and_gradient.defjvp(partial(_jvp, Problem.value_and_gradient), symbolic_zeros=True)
