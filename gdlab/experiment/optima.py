@@ -15,7 +15,7 @@ from gdlab.experiment.cases import Case
 from gdlab.experiment.gaps import Findings, optimum_error, with_optima
 from gdlab.experiment.grouping import Job
 from gdlab.experiment.runs import Resolved, Run
-from gdlab.experiment.stalls import Stops
+from gdlab.experiment.stalls import Stops, least_value_near
 from gdlab.experiment.unfinished_optima import UnfinishedOptima
 from gdlab.methods.optimum.answers import Clock, Optimum, OutOfTime, Question
 from gdlab.methods.optimum.solving import CONVEX, SMOOTH, solve
@@ -95,15 +95,22 @@ class Optima:
             asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
             asked += [settings[i] for i in np.unique(codes[stops.doubtful])]
         self._solve(asked, seconds, stop)
+        doubtful = [settings[i] for i in np.unique(codes[stops.doubtful])]
+        self._answer(map(_question_of_columns, doubtful), None, stop)
         optima = [self._optimum(each) for each in settings]
         wanted = set(asked)
         notes = [self._note(each) if each in wanted else "" for each in settings]
         bounds, uncertifiable = np.array([self._upper_bound(each) for each in settings])[codes].T
+        for i in np.flatnonzero(stops.own):
+            if runs[i].resolved.case is None:
+                own = tables["weights"]["run_id"] == runs[i].id
+                weights = tables["weights"]["weight"][own].to_numpy(float)
+                bounds[i] = least_value_near(runs[i].resolved, weights)
         if (stalled := stops.stalled(bounds, uncertifiable > 0)).any():
             tables["runs"] = table.assign(status=table["status"].mask(stalled, "stalled"))
             stopped &= ~stalled
             for i in np.unique(codes[stalled]):
-                notes[i] = optimum_notes.stalled(settings[i], optima[i] is not None)
+                notes[i] = optimum_notes.stalled(settings[i], not uncertifiable[codes == i].any())
         self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
         findings = Findings(settings, optima, notes, codes)
         tables |= with_optima(tables, runs, findings, stopped, self._gap)
@@ -111,9 +118,14 @@ class Optima:
     def _solve(
         self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
     ) -> None:
+        self._answer(map(_question, settings), seconds, stop)
+
+    def _answer(
+        self, questions: Iterable[Question | None], seconds: float | None, stop: threading.Event
+    ) -> None:
         """Without `seconds` it takes a short look, which no later command carries on."""
-        questions = dict.fromkeys(map(_question, settings))
-        if not (new := [each for each in questions if each and each not in self._found]):
+        distinct = dict.fromkeys(questions)
+        if not (new := [each for each in distinct if each and each not in self._found]):
             return
         patience = self._unfinished.patience
         clock = Clock(SECONDS_FOR_STATUS if seconds is None else seconds * patience, stop)
@@ -135,7 +147,8 @@ class Optima:
         """The most that the optimum can be, and whether it was solved for without a bound."""
         if optimum := self._optimum(resolved):
             return optimum.value + optimum_error(resolved, optimum), False
-        return np.nan, _question(resolved) in self._found
+        question = _question(resolved) or _question_of_columns(resolved)
+        return np.nan, question in self._found and self._found[question] is None
 
     def _optimum(self, resolved: Resolved) -> Optimum | None:
         question = _question(resolved)
@@ -175,6 +188,14 @@ def _question(resolved: Resolved) -> Question | None:
     if case is None or not isinstance(loss, str) or loss not in CONVEX:
         return None
     return Question(case, loss, resolved.l2, resolved.l1)
+
+
+def _question_of_columns(resolved: Resolved) -> Question | None:
+    """For a loss that is not solved. Columns that defeat cross-entropy in float64 defeat it too."""
+    case = _whole_case(resolved)
+    if case is None or _question(resolved) or not conditioning.is_preconditioned(resolved.setting):
+        return None
+    return Question(case, "cross_entropy", resolved.l2, resolved.l1)
 
 
 def _may_separate(resolved: Resolved) -> bool:

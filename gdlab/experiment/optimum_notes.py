@@ -47,6 +47,11 @@ def no_bound(resolved: Resolved) -> str:
 
 
 def stalled(resolved: Resolved, certified: bool) -> str:
+    if resolved.case is None:
+        return (
+            f"{resolved.setting.method.use} stalled short of a minimum. The usual causes are a "
+            "kink, and weights that are tightly coupled or of very different sizes."
+        )
     where = "short of the optimum" if certified else "where no optimum can be certified in float64"
     return f"{resolved.setting.method.use} stalled {where}. {ILL_CONDITIONED}"
 

@@ -97,9 +97,33 @@ def _direction(turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
     if problem.l1 is None or basis.axes is None:
         return _direction_in(basis, turn, state, noise)
     # The whitened directions mix the weights, which proximal steps cannot take.
-    proximal = _direction_in(preconditioning.centring(problem, turn.weights), turn, state, noise)
-    smooth = _direction_in(basis, replace(turn, problem=replace(problem, l1=None)), state, noise)
-    return search.choose(problem.l1 > 0, proximal, smooth)
+    centring = preconditioning.centring(problem, turn.weights)
+    proximal, readings = _direction_in(centring, turn, state, noise)
+    whole, shortened = _keeping_zeros(turn, state, noise)
+    moves = jnp.stack([whole, shortened, proximal])
+    values = lax.map(lambda move: problem.objective(turn.weights + move), moves)
+    best = jnp.where(problem.l1 > 0, jnp.nanargmin(values), 0)
+    return moves[best], jnp.where(problem.l1 > 0, readings + 1 + len(moves), 1)
+
+
+def _keeping_zeros(turn: Turn, state: State, noise: Array) -> tuple[Array, Array]:
+    """Newton's move of the non-zero weights, where l1 is smooth, and its part up to the first zero.
+
+    Proximal steps find which weights are zero, but crawl along nearly collinear columns.
+    """
+    problem, weights = turn.problem, turn.weights
+    assert problem.l1 is not None
+    penalty = problem.l1 * problem.penalised(jnp.ones_like(weights))
+    held = ((penalty > 0) & (weights == 0)).reshape(len(weights), -1).any(axis=1)
+    smooth = replace(problem, l1=None)
+    point = state.point._replace(gradient=state.point.gradient + penalty * jnp.sign(weights))
+    basis = preconditioning.whitening(smooth, weights, ~held)
+    move, _ = _direction_in(
+        basis, replace(turn, problem=smooth), state._replace(point=point), noise
+    )
+    to_zero = jnp.where((penalty > 0) & (weights * move < 0), -weights / move, jnp.inf)
+    length = jnp.minimum(to_zero.min(), 1)
+    return move, jnp.where(to_zero == length, -weights, length * move)
 
 
 def _direction_in(basis: Basis, turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:

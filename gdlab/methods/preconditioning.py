@@ -77,15 +77,16 @@ def centring(problem: Problem, weights: Array) -> Basis:
     return Basis(means=(sums / sums[0]).at[0].set(0))
 
 
-def whitening(problem: Problem, weights: Array) -> Basis:
+def whitening(problem: Problem, weights: Array, free: Array | bool = True) -> Basis:
     """Directions whose Hessian at zero weights is the identity. Flat ones are set to zero.
 
     Forming XᵀX loses half of X's digits, so a second round of products with X wins them back.
+    Only the `free` columns' weights move.
     """
     parabola, eps = _parabolic(problem), jnp.finfo(weights.dtype).eps
     eigh = quadratic.in_turn(lambda matrix: jnp.linalg.eigh(matrix))
     gram = curvature.hessian(parabola, jnp.zeros(len(weights), weights.dtype))
-    units = lax.rsqrt(quadratic.scales(jnp.diagonal(gram)))[:, None]
+    units = (free * lax.rsqrt(quadratic.scales(jnp.diagonal(gram))))[:, None]
     values, axes = eigh(units * gram * units.T)
     axes *= lax.rsqrt(jnp.maximum(values, 64 * eps))
     values, turn = eigh((units * axes).T @ _images(parabola.gradient, units * axes))

@@ -2,6 +2,7 @@
 
 import warnings
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -66,6 +67,36 @@ def test_a_solver_that_stops_short_has_stalled_and_one_that_meets_a_tolerance_ha
     results = gdlab.run({"methods": methods, "gap": gap}, (1e9 + DAYS[:, None], Y))
     assert results.runs["status"].tolist() == ["stalled", "converged"]
     assert "lbfgs stalled short of the optimum" in results.manifest["notes"][0]
+
+
+def test_newton_reaches_the_optimum_of_a_years_powers_under_l1():
+    config = {"data": {"polynomial": 3}, "model": {"l1": [0, 1e-12, 1e-9, 1e-6, 1e-3]}}
+    runs = gdlab.run(config, (YEARS, Y)).runs
+    assert (runs["status"] == "converged").all()
+    assert (runs["gap"] <= runs["optimum_error"] + 1e-8).all()
+
+
+def logistic_loss(scores, labels):
+    return jnp.logaddexp(0, scores) - labels * scores
+
+
+@pytest.mark.parametrize(("degree", "status"), [(3, "converged"), (6, "stalled")])
+def test_a_stall_is_found_under_a_loss_of_ones_own(degree, status):
+    config = {"data": {"polynomial": degree}, "model": {"loss": logistic_loss}}
+    assert gdlab.run(config, (YEARS, Y)).runs["status"].tolist() == [status]
+
+
+@pytest.mark.parametrize(("offset", "unit", "hard"), [(1e9, 1, True), (1.7e9, 86400, False)])
+def test_a_solver_has_converged_on_an_objective_only_at_its_minimum(offset, unit, hard):
+    def objective(w):
+        return logistic_loss(w[0] + w[1] * (offset + unit * DAYS), Y).mean()
+
+    config = {"model": {"objective": objective, "init": [0, 0]}, "methods": SOLVERS}
+    runs = gdlab.run(config).runs
+    arrived = runs["objective"] + textbook(1).llf / len(Y) < 1e-8
+    assert arrived.all() != hard
+    assert (runs["status"][~arrived] != "converged").all()
+    assert (runs["status"][arrived] != "stalled").all()
 
 
 def test_the_estimator_names_the_conditioning_where_float64_cannot_hold_the_fit():
