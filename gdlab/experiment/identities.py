@@ -18,6 +18,10 @@ from gdlab.experiment.tracing import Trace
 from gdlab.experiment.user_code import Code, identify, unidentified
 from gdlab.methods.base import Method
 from gdlab.model.losses import Loss
+from gdlab.verify.losses import is_wrong_at_zero
+
+# A score that is on one side of any kink at 0, and otherwise the same as 0.
+BESIDE_ZERO = 2.0**-60
 
 
 class _Known(NamedTuple):
@@ -31,13 +35,17 @@ class Identities:
 
     def __init__(self) -> None:
         self._functions: dict[Any, tuple[Code, str]] = {}
+        self._wrong_at_zero: dict[Plugin, bool] = {}
         self._slots: dict[Any, list[int]] = {}
         self._methods: dict[Any, _Known] = {}
 
-    def loss(self, plugin: Plugin) -> tuple[Loss, str]:
+    def loss(self, plugin: Plugin) -> tuple[Loss, list[str]]:
         refusal = "a loss returns one value for each row, but for 5 rows this gave shape {}."
         code, digest = self._function(plugin, [(5,), (5,)], (5,), refusal, "model.loss")
-        return Loss(_OfRows(code)), digest
+        if plugin not in self._wrong_at_zero:
+            self._wrong_at_zero[plugin] = is_wrong_at_zero(Loss(_OfRows(code)))
+        avoids = self._wrong_at_zero[plugin]
+        return Loss(_OfRows(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
 
     def objective(self, plugin: Plugin, size: int) -> tuple[Callable[..., Any], str]:
         refusal = "an objective returns a scalar, not shape {}."
@@ -93,10 +101,13 @@ class _OfRows:
     """The engine's scores may have an axis of runs too, where a user's loss expects rows alone."""
 
     code: Code
+    avoids_zero: bool = False  # where every run starts
 
     def __call__(self, scores: Array, labels: Array) -> Array:
         import chex
 
+        if self.avoids_zero:
+            scores += BESIDE_ZERO * (scores == 0)
         values = self.code(scores.ravel(), labels.ravel())
         chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
         return values.reshape(scores.shape)

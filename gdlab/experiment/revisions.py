@@ -15,6 +15,7 @@ METHOD_REVISIONS: dict[str, int] = {}
 # These words are hashed into ids, so rewording one renames runs.
 WEIGHTED_PENALTY = "a penalty's formula counts a weighted row as its repeats"
 PRECONDITIONED = "the solver is preconditioned"
+AVOIDS_ZERO = "a loss whose slope is wrong at a score of 0 is taken just beside it"
 
 
 def of_builtin(name: str) -> list[str]:

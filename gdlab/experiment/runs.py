@@ -137,7 +137,7 @@ def _problem(setting: Setting, case: Case | None, identities: Identities) -> tup
     if isinstance(model.loss, str):
         loss = SOFTMAX if len(shape) > 1 else LOSSES[model.loss]
     else:
-        loss, *code = identities.loss(model.loss)
+        loss, code = identities.loss(model.loss)
     return Form(shape, setting.dtype, loss=loss, intercept=case.intercept), code
 
 

@@ -116,6 +116,14 @@ def test_right_losses_raise_no_alarm(function):
     assert check.ok, check.diagnosis
 
 
+def test_a_loss_that_autodiff_gets_wrong_at_0_trains_as_the_right_one_does():
+    found, expected = (
+        gdlab.run(GD | {"model": {"loss": loss}}, DENSE).weights["weight"]
+        for loss in (textbook, "cross_entropy")
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
 def test_the_manifest_has_the_error_of_your_own_loss():
     config = GD | {"model": {"loss": right, "init": [0, 1e3, 0, 0, 0]}, "dtype": "float32"}
     [error] = gdlab.run(config, DENSE).manifest["checks"].values()
