@@ -11,8 +11,7 @@ from gdlab.report.selection import Ranking
 from gdlab.store.conventions import OTHER_AIMS
 
 MAX_FAR_NOTES = 3
-MAX_NAMED = 6
-MAX_GROUPS_NAMED = 3
+MAX_NAMED = 12
 # More of these always helps, so a winner at the edge says nothing about the grid.
 BUDGET_KEYS = ("steps", "epochs", "tolerance")
 # The losses that newton refuses.
@@ -38,17 +37,20 @@ def notes(ranking: Ranking) -> list[str]:
 
 
 def _collinear(ranking: Ranking) -> Iterator[str]:
+    """Names the columns of each data set if they are few, and otherwise counts them."""
     found: dict[str, None] = {}
     for index, leader in ranking.leaders().drop_duplicates("data_id").iterrows():
         if groups := ranking.data_of(leader).get("collinear"):
-            named = [words.listed(group, MAX_NAMED, counted=True) for group in groups]
-            listed = words.listed(named, MAX_GROUPS_NAMED, "({})".format, counted=True)
+            count = sum(name != "the intercept" for group in groups for name in group)
+            form = "{}" if len(groups) == 1 else "({})"
+            named = ", ".join(form.format(", ".join(group)) for group in groups)
+            shown = named if count <= MAX_NAMED else f"{count:,} columns"
             data = ranking.names.data[index]
-            found[(named[0] if len(named) == 1 else listed) + f" in {data}" * bool(data)] = None
+            found[shown + f" in {data}" * bool(data)] = None
     if found:
         yield (
-            f"These columns are collinear: {'; '.join(found)}. They share one effect between "
-            "them, so none of their weights means anything alone."
+            f"These are collinear: {'; '.join(found)}. They share their effects, so none of their "
+            "weights means anything alone."
         )
 
 

@@ -47,7 +47,8 @@ def divergence(ranking: Ranking) -> list[str]:
             notes.append(
                 f"A NaN or an infinity ended {count} of {series}, with no growth recorded before "
                 f"it. In one ({which}) it appeared {when}. Look for a division by zero, or a "
-                "logarithm or root of a negative number."
+                "logarithm or root of a negative number. JAX_DEBUG_NANS=1 gives a NaN's exact step "
+                "and line."
             )
     return notes
 

@@ -45,6 +45,9 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         others = (key for key in ranking.names.own_keys(index) if key not in RATE_KEYS)
         held = labels.describe(ranking.written[index], others)
         entries.append(_line(ax, ranking, index, band, limits, f": {held}" if held else ""))
+        # Methods often end alike, as saga and svrg do, so an earlier line shows round a later one.
+        if _is_hidden(index, bands, limits):
+            entries[-1][0].set(linewidth=3.2, markersize=6)
         rates, colour = lines[index], style.look(settings.at[index, "colour"])["color"]
         for mark, counts in fates.items():
             hit = counts[rates.index] > 0
@@ -73,6 +76,16 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         caption += f" Not shown, for want of constant step sizes to compare: {', '.join(left_out)}."
     yield style.picture(
         "step_size", caption, ax, entries, ranking.names.problem_label(next(iter(lines)))
+    )
+
+
+def _is_hidden(index: int, bands: dict[int, Band], limits: tuple[float, float]) -> bool:
+    """Whether a line that is drawn later covers most of this one's points."""
+    own, *later = list(bands.values())[list(bands).index(index) :]
+    return any(
+        np.array_equal(own.x, other.x)
+        and np.isclose(own.median.clip(*limits), other.median.clip(*limits), 0.2, 0).mean() > 0.5
+        for other in later
     )
 
 

@@ -46,6 +46,8 @@ def best_settings(ranking: Ranking) -> pd.DataFrame:
     solved = settings[settings["gap"].notna() & np.isfinite(settings["arrival"])]
     if solved.duplicated(["problem", "series"]).any():  # so this is what told them apart
         measures["passes_to_optimum"] = solved["arrival"]
+    # Within the optimum's own error, a smaller gap would show a lead that is only rounding.
+    measures["gap"] = best["gap"].mask(best["gap"].between(0, best["error"]), 0.0)
     names = [name for name in dict.fromkeys([*SHOWN, *best["select"]]) if name in measures]
     texts = {
         "data": [ranking.names.data[i] for i in best.index],

@@ -25,6 +25,13 @@ def test_the_summary_names_two_collinear_columns():
     assert "collinear: metres, hectometres." in summary.summary()
 
 
+def test_many_collinear_columns_are_counted():
+    rows = np.arange(100)
+    config = {"steps": 0, "model": {"l2": 0.1}, "methods": [{"use": "gd"}]}
+    summary = gdlab.run(config, (np.eye(20)[rows % 20], rows % 3 == 0)).summary()
+    assert "collinear: 20 columns." in summary
+
+
 @given(st.integers(0, 999), st.sampled_from([np.array, sparse.csr_array]), st.booleans())
 def test_a_column_is_named_exactly_where_the_others_span_it(seed, form, intercept):
     rng = np.random.default_rng(seed)

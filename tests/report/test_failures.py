@@ -26,7 +26,7 @@ def test_a_nan_from_a_bug_is_placed_and_not_blamed_on_the_step_size(every, when)
     with pytest.raises(gdlab.InputError) as refusal:
         results.predict(sample()[0])
     for text in (" ".join(results.summary().split()), str(refusal.value)):
-        assert when in text and "smaller" not in text
+        assert when in text and "JAX_DEBUG_NANS=1" in text and "smaller" not in text
 
 
 @pytest.mark.parametrize("record", [1, 50])

@@ -9,6 +9,7 @@ from gdlab.experiment.views import views
 from gdlab.report import advice, curves, model, sweeps
 from gdlab.report.geometry import influence
 from gdlab.report.selection import Ranking
+from gdlab.results import Results
 from gdlab.store import Stored
 from tests.synthetic import run, stored
 
@@ -54,6 +55,22 @@ def test_the_step_size_figure_marks_blown_up_runs_and_names_absent_methods():
     marks = [line for line in picture.figure.axes[0].lines if line.get_marker() == "^"]
     assert [x for line in marks for x in line.get_xdata()] == [9]
     assert picture.caption.endswith("to compare: sgd.")
+
+
+@pytest.mark.parametrize(("factor", "hidden"), [(1.01, True), (10, False)])
+def test_a_line_under_another_is_wider(factor, hidden):
+    finals = {"saga": 1e-3, "svrg": 1e-3 * factor}
+    rows = [run(name, finals[name] / k, learning_rate=k) for name in finals for k in (1, 2, 3)]
+    ranking = Ranking(stored(rows))
+    (picture,) = sweeps.step_size(ranking, ranking.settings)
+    under, over = picture.figure.axes[0].lines[:2]
+    assert (under.get_linewidth() > over.get_linewidth()) == hidden
+
+
+def test_a_gap_within_the_optimums_error_is_no_lead():
+    finals = {"saga": 1e-9, "svrg": 1e-7, "sgd": 1e-5}
+    rows = [run(name, final) | {"optimum_error": 1e-6} for name, final in finals.items()]
+    assert Results(stored(rows)).best()["gap"].tolist() == pytest.approx([0, 0, 1e-5])
 
 
 def test_a_method_keeps_its_colour_beside_a_swept_one():
