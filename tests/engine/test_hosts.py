@@ -215,7 +215,9 @@ def test_each_process_reads_only_its_part(network, kind):
     assert "read only its part" in summary
     alone()
     assert_same_tables("out", "alone", 1e-9)
-    assert gdlab.load("out").manifest["data"] == gdlab.load("alone").manifest["data"]
+    (parts,), (whole,) = (gdlab.load(name).manifest["data"].values() for name in ("out", "alone"))
+    whole.pop("collinear", None)  # a part of the rows cannot tell
+    assert parts == whole
 
 
 def test_parts_that_disagree_are_read_whole_and_the_summary_says_why(network):
