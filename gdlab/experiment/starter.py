@@ -19,7 +19,7 @@ _DATA_COMMENTS = {
 
 _TRAINING = """\
 model:
-  l2: 1/n                       # a formula goes wherever a number does; n is the training rows
+  l2: 1/n                       # a formula goes wherever a number does; n counts the training cases
 epochs: 30
 seeds: 3                        # a seed sets the order of the batches
 methods:
@@ -38,7 +38,7 @@ methods:
 MOST_WEIGHTS_SWEPT = 100_000
 _TRAINING_WHEN_WIDE = """\
 model:
-  l2: 1/n                       # a formula goes wherever a number does; n is the training rows
+  l2: 1/n                       # a formula goes wherever a number does; n counts the training cases
 steps: 100                      # the status is `converged` if these were enough
 record: 5
 gap: false                      # proving the optimum takes long with this many weights
