@@ -1,12 +1,13 @@
 """A group: the runs that one compiled program can train, and what is known of it beforehand."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -74,40 +75,65 @@ class Traits(NamedTuple):
 @lru_cache(maxsize=256)
 def probe(group: Group) -> Traits:
     """Traces one step without compiling it, so that a method's faults show before any work."""
-    form, built = group.form, []
+    form = group.form
+    method, traced, live = _traced(group, form, form.layout and row_shapes(form.layout))
+    for equation in equations(traced.jaxpr):  # JAX itself would object only when compiling
+        if equation.primitive.name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":
+            raise TypeError("a random key's seed must be a whole number.")
+    kept = sum(leaf.size for leaf in jax.tree.leaves(live))
+    scratch = method.scratch(form.size) if method.scratch else 0
+    # The state exists before, during and after a call; scores, losses and slopes during a step.
+    numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.outputs + scratch
+    return Traits(method, live.state, numbers * np.dtype(form.dtype).itemsize)
+
+
+@jax.tree_util.register_static
+class _UnreadableRows:
+    """Has none of the attributes of rows, so a method that looks at them fails."""
+
+
+@lru_cache(maxsize=256)
+def reads_only_sums(group: Group) -> bool:
+    """Whether the method could have promised `splits_rows`."""
+    try:
+        traced = _traced(group, replace(group.form, function=jnp.sum), _UnreadableRows())[1]
+    except Exception:  # `probe` has shown that it has no other fault
+        return False
+    return not traced.effects  # each device would repeat a print
+
+
+def _traced(group: Group, form: Form, rows: Any) -> tuple[Method, Any, Live]:
+    """The method, the jaxpr of all that the loop asks of it, and the shapes after a step."""
+    built = []
 
     def shaped(*shape: int, dtype: str = form.dtype) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 
-    def one_step(numbers: Array, problem: Problem, weights: Array, rows: Any, t: Array) -> Live:
+    def one_step(numbers: Array, problem: Problem, weights: Array, drawn: Any, t: Array) -> Live:
         built.append(method := group.build(numbers))
-        batch = problem if rows is None else problem.batch(rows, 1.0)
-        turn = Turn(weights, problem, batch, rows, rows, t, t.astype("uint32"))
-        state = jax.tree.map(jax.numpy.asarray, method.init(weights, problem))
-        return take_step(method, turn, Live(weights, state, jax.numpy.zeros(())))
+        seed, state = t.astype("uint32"), jax.tree.map(jnp.asarray, method.init(weights, problem))
+        live = Live(weights, state, jnp.zeros(()))
+        if method.output:
+            method.output(weights, state, problem)
+        if method.renew:
+            whole = Turn(weights, problem, problem, None, None, t, seed)
+            take_step(replace(method, step=method.renew), whole, live)
+        batch = problem if drawn is None else problem.batch(drawn, 1.0)
+        return take_step(method, Turn(weights, problem, batch, drawn, drawn, t, seed), live)
 
     problem = form.problem(
-        form.layout and row_shapes(form.layout),
+        rows,
         form.layout and shaped(dtype="int32"),
         l2=shaped() if group.has_l2 else None,
         l1=shaped() if group.has_l1 else None,
         optimum=shaped(),
         batch_size=group.batch_size,
     )
-    rows = group.batch_size and shaped(group.batch_size, dtype="int32")
-    traced, live = jax.make_jaxpr(one_step, return_shape=True)(
-        shaped(group.numbers), problem, shaped(*form.weights_shape), rows,
-        shaped(dtype="int64"),
-    )  # fmt: skip
-    for equation in equations(traced.jaxpr):  # JAX itself would object only when compiling
-        if equation.primitive.name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":
-            raise TypeError("a random key's seed must be a whole number.")
-    method = built[0]
-    kept = sum(leaf.size for leaf in jax.tree.leaves(live))
-    scratch = method.scratch(form.size) if method.scratch else 0
-    # The state exists before, during and after a call; scores, losses and slopes during a step.
-    numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.outputs + scratch
-    return Traits(method, live.state, numbers * np.dtype(form.dtype).itemsize)
+    drawn = group.batch_size and shaped(group.batch_size, dtype="int32")
+    weights, t = shaped(*form.weights_shape), shaped(dtype="int64")
+    trace = jax.make_jaxpr(one_step, return_shape=True)
+    traced, live = trace(shaped(group.numbers), problem, weights, drawn, t)
+    return built[0], traced, live
 
 
 def rows_at_once(group: Group) -> int:

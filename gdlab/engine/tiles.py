@@ -7,7 +7,7 @@ import numpy as np
 
 from gdlab.engine import hosts
 from gdlab.engine.devices import Placement, memory_for_runs
-from gdlab.engine.groups import Form, Group, probe
+from gdlab.engine.groups import Form, Group, probe, reads_only_sums
 
 # A CPU is fastest while the scores or weights of a tile, this many numbers, stay in its cache...
 CACHED_NUMBERS = 1 << 16
@@ -41,11 +41,12 @@ def choose_grid(
     splits_rows = (
         layout is not None
         and group.batch_size is None
-        and probe(group).method.splits_rows
         and not stacked
         and layout.divides(len(devices))
         # Sparse data is cheap to read twice, and its gradients may be too wide to add up cheaply.
         and not (layout.sparse and sum(counts) >= len(devices))
+        # A step's other work is repeated on each device, so without the promise runs come first.
+        and (probe(group).method.splits_rows or sum(counts) == 1 and reads_only_sums(group))
     )
     ways = 1 if splits_rows else len(devices)
     most = _most_runs_on_a_device(group, devices)

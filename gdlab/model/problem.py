@@ -113,7 +113,8 @@ class Problem:
         if self.function is not None:
             value, gradient = jax.value_and_grad(self.function)(weights)
             return self.add_l2(weights, value.astype(weights.dtype), gradient)
-        return self.add_l2(weights, *self.total(lambda rows: self.terms(rows, weights)[1:]))
+        shared = weights if self.axis is None else _on_each_device(self.axis, weights)
+        return self.add_l2(weights, *self.total(lambda rows: self.terms(rows, shared)[1:]))
 
     def hessian_vector(self, weights: Array, vector: Array) -> Array:
         return jax.jvp(self.gradient, (weights,), (vector,))[1]
@@ -189,6 +190,17 @@ def norm(vector: Array) -> Array:
     """The Euclidean norm, also of entries whose squares would underflow or overflow."""
     largest = jnp.max(jnp.abs(vector))
     return largest * jnp.linalg.norm((vector / jnp.where(largest > 0, largest, 1)).ravel())
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _on_each_device(axis: str, weights: Array) -> Array:
+    """The weights. Without this, reverse mode would leave each device its own rows' part."""
+    return weights
+
+
+@_on_each_device.defjvp
+def _on_each_device_jvp(axis: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _on_each_device(axis, *primals), lax.pmean(tangents[0], axis)
 
 
 @jax.custom_jvp

@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import gdlab
 from gdlab.engine import devices, measure, tiles, training
@@ -18,6 +19,7 @@ from gdlab.experiment.grouping import plan_jobs
 from gdlab.experiment.planning import Planner
 from gdlab.experiment.study import load_study
 from gdlab.model import layout
+from tests import plain
 from tests.commands import assert_same_tables, finish, start
 from tests.gpu import studies
 from tests.plain import sample
@@ -221,3 +223,38 @@ def test_data_is_sent_once_and_steps_do_not_return_to_the_host(monkeypatch):
     config = {"methods": [sweep(count)], "steps": 1000, "gap": False, "device": "cpu"}
     gdlab.run(config, data=sample())
     assert len(sent) == 1 and 3 <= len(calls) <= 8
+
+
+def curvature_step(learning_rate):
+    """Takes a Hessian's product in reverse mode, and makes no promise about rows."""
+
+    def step(state, turn):
+        along = jax.grad(lambda w: turn.problem.gradient(w) @ turn.gradient)(turn.weights)
+        length = turn.gradient @ turn.gradient / (turn.gradient @ along)
+        return gdlab.Step(turn.weights - learning_rate * length * turn.gradient)
+
+    return gdlab.Method(lambda weights, problem: None, step)
+
+
+def first_row_step(learning_rate):
+    def step(state, turn):
+        first = turn.problem.batch(np.zeros(1, int), turn.problem.n)
+        return gdlab.Step(turn.weights - learning_rate * first.gradient(turn.weights))
+
+    return gdlab.Method(lambda weights, problem: None, step)
+
+
+def test_a_lone_run_of_a_users_method_shares_its_rows_out_if_it_only_reads_sums(monkeypatch):
+    (X, y), grids, choose = plain.sample(20_000, 30), [], tiles.choose_grid
+    monkeypatch.setattr(tiles, "choose_grid", lambda *a: grids.append(choose(*a)) or grids[-1])
+    A, w = plain.with_ones(X), np.zeros(31)
+    for _ in range(3):
+        g, p = plain.gradient(w, A, y), expit(A @ w)
+        w = w - g @ g / np.mean(p * (1 - p) * (A @ g) ** 2) * g
+    results = plain.train((X, y), {"use": curvature_step, "learning_rate": 1}, steps=3)
+    plain.close(plain.weights_of(results), w)
+    assert grids[-1].placement.splits_rows == (jax.device_count() > 1)
+
+    results = plain.train((X, y), {"use": first_row_step, "learning_rate": 1}, steps=1)
+    plain.close(plain.weights_of(results), (y[0] - 0.5) * A[0])
+    assert not grids[-1].placement.splits_rows

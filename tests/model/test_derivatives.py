@@ -59,3 +59,10 @@ def test_in_the_features():
 
     found = jax.grad(value)(rows.features).matrix
     close(found[: len(y)], np.outer(expit(X @ w) - y, w) / len(y))
+
+
+def test_a_hessian_of_several_runs(posed):
+    problem, A, y, w = posed
+    found = jax.jit(jax.vmap(jax.hessian(problem.value)))(np.stack([w, 0 * w]))[0]
+    p, rows = expit(A[1:] @ w), A[1:]
+    close(found, rows.T * (p * (1 - p)) @ rows / len(p) + 0.3 * np.diag(plain.penalised(1 + 0 * w)))

@@ -28,6 +28,7 @@ class Family(NamedTuple):
     rate: float | None  # the largest. A solver has none, and is swept over l2.
     batches: tuple[str, ...] = ("1", "32", "all")
     steps: int | None = None  # of one run, at most
+    cost: int = 1  # of a step, roughly, against SGD's
 
 
 FAMILIES = {
@@ -38,8 +39,8 @@ FAMILIES = {
     "newton": Family("newton", scripts.newton, None, ("all",), 100),
     "lbfgs": Family("lbfgs", scripts.lbfgs, None, ("all",), 100),
     "pla": Family("pla", scripts.pla, 1.0, ("all",)),
-    "own table": Family(own_methods.sag, scripts.sag, 0.01, ("1", "32")),
-    "own coin": Family(own_methods.loopless_svrg, scripts.loopless_svrg, 0.2, ("1", "32")),
+    "own table": Family(own_methods.sag, scripts.sag, 0.01, ("1", "32"), cost=5),
+    "own coin": Family(own_methods.loopless_svrg, scripts.loopless_svrg, 0.2, ("1", "32"), cost=4),
     "own eigh": Family(own_methods.shampoo, scripts.shampoo, 0.2, ("32", "all"), 2_000),
 }
 
@@ -74,7 +75,7 @@ class Cell:
         family, (rates, seeds) = FAMILIES[self.family], SWEEPS[self.sweep]
         if family.rate is None:
             return family.steps
-        steps = {"1": 800_000, "32": 80_000, "all": 400}[self.batch]
+        steps = {"1": 800_000, "32": 80_000, "all": 400}[self.batch] // family.cost
         if self.data == "wide" and self.batch != "all":
             steps //= 10
         steps = min(steps, family.steps or steps) / (rates * seeds) ** (2 / 3)

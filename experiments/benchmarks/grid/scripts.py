@@ -220,4 +220,5 @@ def solve(script: Any, data: Any, penalties: Array) -> Array:
         first = state, run.measures(state[0])
         return lax.while_loop(lambda loop: loop[1][1] > SOLVED, advance, first)[1]
 
-    return _each(train, penalties)
+    # Under vmap, runs that have stopped would go on computing.
+    return _each(train, penalties, in_turn=True)
