@@ -24,6 +24,7 @@ class Curves:
     weights: np.ndarray  # at the last of those
     converged: np.ndarray
     diverged: np.ndarray
+    nan_step: np.ndarray  # the first with weights that are not finite, or NaN if none is known
     # Weights wait here, with their run and row, until there are enough to fill a call.
     waiting: np.ndarray = field(repr=False)
     waiting_at: np.ndarray = field(repr=False)
@@ -41,6 +42,7 @@ class Curves:
             weights=weights.copy(),
             converged=np.zeros(runs, bool),
             diverged=np.zeros(runs, bool),
+            nan_step=np.full(runs, np.nan),
             waiting=weights[:0],
             waiting_at=np.zeros((0, 2), np.int64),
         )

@@ -62,6 +62,7 @@ class Group:
     has_l2: bool = False
     has_l1: bool = False
     tolerances: tuple[str, ...] = ()
+    own_code: bool = False  # whether a NaN may be a bug, whose exact step is worth finding
 
 
 class Traits(NamedTuple):

@@ -55,6 +55,7 @@ class Live(NamedTuple):
     weights: Any
     state: Any
     extra_passes: Any
+    finite_steps: Any = None  # how many left the weights finite before one did not, if counted
 
 
 class Seen(NamedTuple):
@@ -176,7 +177,10 @@ def advance(
 
 def take_step(method: Method, turn: Turn, live: Live) -> Live:
     weights, state, extra = method.step(live.state, turn)
-    after = Live(weights, state, live.extra_passes + (0 if extra is None else extra))
+    count = live.finite_steps
+    if count is not None:
+        count += (count == turn.t) & jnp.isfinite(jnp.sum(weights))
+    after = Live(weights, state, live.extra_passes + (0 if extra is None else extra), count)
     if jax.tree.structure(after) != jax.tree.structure(live):  # type: ignore[operator]
         raise InputError("a method's step must return a state of the structure that init gave.")
     return jax.tree.map(_as_before, after, live)
@@ -193,7 +197,8 @@ def _renewed(
     def renewed(live: Live) -> Live:
         turn = turn_at(run, problem, None, live, t, t, None)
         assert method.renew is not None
-        return take_step(replace(method, step=method.renew), turn, live)
+        after = take_step(replace(method, step=method.renew), turn, live)
+        return after._replace(finite_steps=live.finite_steps)
 
     due = (t % period == 0) & (t < clock.total)
     return lax.cond(due, renewed, lambda live: live, live), (t // period + 1) * period

@@ -102,7 +102,9 @@ class Training:
             state = first_states(data.on(placement), None, (self.settings, weights))
         else:
             state = probe(group).state
-        self.live, self.watch = Live(weights, state, zeros), Watch(running, Seen(weights, zeros))
+        counts = placement.put_streams(np.zeros(self.grid, int)) if group.own_code else None
+        self.live = Live(weights, state, zeros, counts)
+        self.watch = Watch(running, Seen(weights, zeros))
         if saved is not None:
             self._restore(saved)
         if tile.timed:
@@ -227,6 +229,9 @@ class Training:
             row = np.searchsorted(records, stopped_at[run])
             self.curves.add(run, row, stopped_at[run], weights, passes, self.seconds)
             self.curves.converged[run] = True
+            if self.live.finite_steps is not None:
+                counts = fetch(self.live.finite_steps).ravel()[run]
+                self.curves.nan_step[run] = np.where(counts < stopped_at[run], counts + 1, np.nan)
 
     def _measures(self, run: np.ndarray, weights: np.ndarray) -> np.ndarray:
         penalties = (

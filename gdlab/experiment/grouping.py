@@ -17,7 +17,7 @@ from gdlab.engine.training import Tile
 from gdlab.errors import InputError
 from gdlab.experiment.cases import Case
 from gdlab.experiment.planning import digest
-from gdlab.experiment.recipes import Recipe, untraceable
+from gdlab.experiment.recipes import Own, Recipe, untraceable
 from gdlab.experiment.runs import Resolved, Run, recorded_steps
 
 Twins = list[Run]  # runs of different seeds that are bound to be equal, and are trained once
@@ -164,9 +164,13 @@ def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:
 
 def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
     return Group(
-        form_of(resolved, devices), Recipe(resolved.template), len(resolved.numbers),
-        resolved.batch_size, tolerances=tuple(resolved.tolerance),
-    )  # fmt: skip
+        form_of(resolved, devices),
+        Recipe(resolved.template),
+        len(resolved.numbers),
+        resolved.batch_size,
+        tolerances=tuple(resolved.tolerance),
+        own_code=isinstance(resolved.template.function, Own),
+    )
 
 
 def _fixing(group: Group, resolved: Resolved, slots: Sequence[int]) -> Group:

@@ -109,7 +109,10 @@ def _runs(lines: list[_Line], last: dict[str, np.ndarray], smoothness: bool) -> 
         "fold": pd.array(settings.pop("fold"), "Int64"),
         "status": [_status(line) for line in lines],
     }
-    return pd.DataFrame(first | last | settings, copy=False)
+    nan_steps = np.array([line.outcome.curves.nan_step[line.at] for line in lines])
+    known = nan_steps <= last["step"]  # or else the objective overflowed first
+    found = {"nan_step": np.where(known, nan_steps, np.nan)} if known.any() else {}
+    return pd.DataFrame(first | last | settings | found, copy=False)
 
 
 def _column(values: list[Any], codes: np.ndarray) -> np.ndarray:
@@ -135,7 +138,7 @@ def _setting_columns(run: Run, smoothness: bool, measured: dict[str, Any]) -> di
     written = {k: str(v) if type(v) is list else v for k, v in resolved.setting.written.items()}
     constants = {"n": case and case.n, "mu": resolved.l2, **_smoothness(resolved, smoothness)}
     own = run.labels | {"fold": case and case.fold} | constants
-    taken = {"run_id", "seed", "status", *measured, *own}
+    taken = {"run_id", "seed", "status", "nan_step", *measured, *own}
     # `loss` and `objective` are measures too, and a user's argument may have any name.
     prefix = {"loss": "model.", "objective": "model."}
     settings = written | resolved.columns

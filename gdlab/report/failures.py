@@ -34,7 +34,7 @@ def divergence(ranking: Ranking) -> list[str]:
     for series, own in told.groupby("series", sort=False):
         run = own.iloc[0]
         which = ranking.names.title(run)
-        when = _when(run["step"], curve.at[run.name, "last_step"])
+        when = _when(run, curve.at[run.name, "last_step"])
         if run["explained"]:
             places = dict.fromkeys(ranking.names.data[i] for i in own["setting"])
             where = f" on {', '.join(places)}" if any(places) else ""
@@ -47,13 +47,15 @@ def divergence(ranking: Ranking) -> list[str]:
             notes.append(
                 f"A NaN or an infinity ended {count} of {series}, with no growth recorded before "
                 f"it. In one ({which}) it appeared {when}. Look for a division by zero, or a "
-                "logarithm or root of a negative number. JAX_DEBUG_NANS=1 gives a NaN's exact step "
-                "and line."
+                "logarithm or root of a negative number. JAX_DEBUG_NANS=1 gives the line."
             )
     return notes
 
 
-def _when(step: int, last_finite: float) -> str:
+def _when(run: pd.Series, last_finite: float) -> str:
+    if pd.notna(run.get("nan_step")):
+        return f"at step {run['nan_step']:,.0f}"
+    step = run["step"]
     if not step - last_finite > 1:
         return f"at step {step:,}"
     return f"between steps {last_finite:,.0f} and {step:,} (`record: {{every: 1}}` gives the step)"

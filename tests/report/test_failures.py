@@ -17,16 +17,14 @@ def faulty(learning_rate):
     return optax.chain(optax.sgd(learning_rate), spoilt)
 
 
-@pytest.mark.parametrize(
-    ("every", "when"), [(1, "at step 7."), (5, "between steps 5 and 10"), (20, "steps 0 and 20")]
-)
-def test_a_nan_from_a_bug_is_placed_and_not_blamed_on_the_step_size(every, when):
+@pytest.mark.parametrize("every", [1, 5, 20])
+def test_a_nan_from_a_bug_is_placed_and_not_blamed_on_the_step_size(every):
     methods = [{"use": faulty, "learning_rate": 1e-6}]
     results = gdlab.run({"steps": 20, "record": {"every": every}, "methods": methods}, sample())
     with pytest.raises(gdlab.InputError) as refusal:
         results.predict(sample()[0])
     for text in (" ".join(results.summary().split()), str(refusal.value)):
-        assert when in text and "JAX_DEBUG_NANS=1" in text and "smaller" not in text
+        assert "at step 7." in text and "JAX_DEBUG_NANS=1" in text and "smaller" not in text
 
 
 @pytest.mark.parametrize("record", [1, 50])
