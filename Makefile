@@ -6,7 +6,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu reproduce
+.PHONY: demo test lint bench grid gpu reproduce
 
 demo: $(VENV)/.installed
 	$(BIN)/gdlab run configs/quickstart.yaml
@@ -31,6 +31,11 @@ gpu: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.[$(GPU_EXTRAS)]' $(PINS)
 	$(BIN)/python -m pytest tests/gpu
 	$(BIN)/python -m experiments.benchmarks.gpu $(GPU_OPTIONS)
+
+# For all cells: make grid GRID_OPTIONS=
+GRID_OPTIONS ?= --quick
+grid: $(VENV)/.installed
+	$(BIN)/python -m experiments.benchmarks.grid $(GRID_OPTIONS)
 
 reproduce: $(VENV)/.installed
 	$(BIN)/python -m experiments.reproduce
