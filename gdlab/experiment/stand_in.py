@@ -19,7 +19,8 @@ from gdlab.methods.base import Method, Turn
 from gdlab.model.dense import Dense
 from gdlab.model.problem import Problem, Rows
 
-FEWEST_ROWS = 4096
+# A power of two could be mistaken for a size that the user wrote.
+SPARE_ROWS = 8
 _PROMISES = ("takes_l1", "needs_optimum", "random", "splits_rows")
 
 
@@ -27,6 +28,7 @@ _PROMISES = ("takes_l1", "needs_optimum", "random", "splits_rows")
 @dataclass(frozen=True)
 class _StandIn(Problem):
     mark: Any = None  # stands for the rows
+    marked: Rows | None = None  # those rows, which a method may replace with its own
     # What stands for a penalty that is None, so that a run without it traces as its sweep does.
     no_l2: Any = None
     no_l1: Any = None
@@ -49,18 +51,23 @@ class _StandIn(Problem):
 
     def batch(self, rows: Array, scale: Array | float) -> Problem:
         assert self.rows is not None and isinstance(self.rows.features, Dense)
-        mark = self.mark * (rows.sum() * scale).astype(self.mark.dtype)
+        mark = self._of_rows() * (rows.sum() * scale).astype(self.mark.dtype)
         width = self.rows.features.matrix.shape[1]
-        return replace(self, rows=_rows(mark, len(rows), width), mark=mark)
+        return self.on(mark, len(rows), width)
+
+    def on(self, mark: Array, count: int, width: int) -> "_StandIn":
+        matrix = jnp.full((count, width), mark, mark.dtype)
+        labels, shares = (jnp.full(count, mark + k, mark.dtype) for k in (1, 2))
+        rows = Rows(Dense(matrix), labels, shares) if self.loss else None
+        return replace(self, rows=rows, mark=mark, marked=rows)
+
+    def _of_rows(self) -> Array:
+        pairs = zip(jax.tree.leaves(self.rows), jax.tree.leaves(self.marked), strict=True)
+        changed = (i * now.sum() for i, (now, was) in enumerate(pairs, 1) if now is not was)
+        return sum(changed, self.mark).astype(self.mark.dtype)
 
     def _mixed(self, weights: Array, penalty: Array | None, absent: Array) -> Array:
-        return weights * self.mark + (absent if penalty is None else penalty)
-
-
-def _rows(mark: Array, count: int, width: int) -> Rows:
-    matrix = jnp.full((count, width), mark, mark.dtype)
-    labels, shares = (jnp.full(count, mark + k, mark.dtype) for k in (1, 2))
-    return Rows(Dense(matrix), labels, shares)
+        return weights * self._of_rows() + (absent if penalty is None else penalty)
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,8 @@ class Stage:
 
     @property
     def rows(self) -> int:
-        """Room for all rows and some padding, whatever the storage and the devices would add."""
-        return max(1 << self.n.bit_length(), FEWEST_ROWS)
+        """All rows and some padding: near the real count, but the same for any storage."""
+        return (1 << self.n.bit_length()) + SPARE_ROWS
 
     def trace_schedules(self, build: Callable[[Array], dict[str, Any]], numbers: int) -> Trace:
         def at(numbers: Array, t: Array) -> list[Any]:
@@ -112,7 +119,6 @@ class Stage:
     ) -> Any:
         (mark, batch_mark, l2, l1, optimum), form = reals, self.form
         problem = _StandIn(
-            rows=_rows(mark, self.rows, len(weights)) if form.loss else None,
             n=n if form.loss else None,
             l2=l2 if self.has_l2 else None,
             l1=l1 if self.has_l1 else None,
@@ -121,15 +127,13 @@ class Stage:
             function=form.function,
             intercept=form.intercept,
             batch_size=self.batch_size,
-            mark=mark,
             no_l2=0.0 if self.has_l2 else l2,
             no_l1=0.0 if self.has_l1 else l1,
-        )
+        ).on(mark, self.rows, len(weights))
         first = jax.tree.map(jnp.asarray, (weights, method.init(weights, problem)))
         # The barrier gives each leaf a name of its own, though several may start equal.
         weights, state = lax.optimization_barrier(first)
-        own = _rows(batch_mark, self.batch_size or self.rows, len(weights)) if form.loss else None
-        batch = replace(problem, rows=own, mark=batch_mark)
+        batch = problem.on(batch_mark, self.batch_size or self.rows, len(weights))
         turn = Turn(weights, problem, batch, rows, next_rows, t, seed)
         turn = turn if self.batch_size else replace(turn, rows=None, next_rows=None)
         whole = replace(turn, batch=problem, rows=None, next_rows=None)

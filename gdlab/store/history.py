@@ -12,6 +12,8 @@ from gdlab.store.conventions import MODEL_KEYS
 from gdlab.store.tables import Stored
 
 FUNCTION_KEYS = ("use", "loss", "objective")
+# A function of the user's may also stand in place of a number, as a schedule does.
+FUNCTION = re.compile(r":[\w.<>]+$")
 SHAPE_KEYS = ("dtype", "intercept")
 MARK = re.compile(r" \(earlier (code|data|model)[\w ,]*\)$")
 
@@ -76,9 +78,12 @@ def method_names(
     models = [(key, _spelled(s, MODEL_KEYS)) for key, s in zip(data_ids, written, strict=True)]
     newest_data = _newest(rows, data_ids, by_age)
     newest_problem = _newest(models, problems, by_age)
-    outdated = _outdated_code(methods, written, data, sources, by_age) & ~current
+    code = [(method, _functions(each)) for method, each in zip(methods, written, strict=True)]
+    counts = runs.reindex(columns=["n"])["n"].fillna(0).tolist()
+    shapes = list(map(_shapes, counts, data, written))
+    outdated = _outdated_code(code, shapes, sources, by_age) & ~current
     # A source also comes or goes when a release revises how a method runs on a problem.
-    posed = [(m, s.get("use"), model) for m, s, model in zip(methods, written, models, strict=True)]
+    posed = list(zip(code, models, strict=True))
     has_source = [bool(source) for source in sources]
     revised = np.not_equal(_newest(posed, has_source, by_age), has_source) & ~latest
     names = []
@@ -95,28 +100,16 @@ def method_names(
 
 
 def _outdated_code(
-    methods: list[str],
-    written: Sequence[dict[str, Any]],
-    data: list[dict[str, Any]],
-    sources: list[str],
-    by_age: list[int],
+    code: Sequence[Hashable], shapes: Sequence[Hashable], sources: list[str], by_age: list[int]
 ) -> np.ndarray:
     """Whether each run's code has been edited since.
 
-    The same code may have another source on weights of another shape or dtype, so only a change
-    on like weights shows an edit. That edit outdates the method's older runs on all shapes.
+    The same code may have another source on data of another shape or dtype, so only a change
+    on like data shows an edit. That edit outdates the method's older runs on all shapes.
     """
-    code = [
-        (method, _spelled(each, [key for key in each if key.endswith(FUNCTION_KEYS)]))
-        for method, each in zip(methods, written, strict=True)
-    ]
-    shapes = [
-        (len(about.get("features", ())), len(about.get("classes", ())), _spelled(each, SHAPE_KEYS))
-        for about, each in zip(data, written, strict=True)
-    ]
     newest = _newest(list(zip(code, shapes, map(bool, sources), strict=True)), sources, by_age)
     replaced = np.not_equal(newest, sources)
-    edits = {(code[i], newest[i]) for i in np.flatnonzero(replaced)}
+    edits = {(code[i], newest[i]) for i in np.flatnonzero(replaced).tolist()}
     edited: set[Hashable] = set()
     for i in reversed(by_age):
         if (code[i], sources[i]) in edits:
@@ -124,6 +117,16 @@ def _outdated_code(
         elif code[i] in edited and sources[i]:
             replaced[i] = True
     return replaced
+
+
+def _functions(setting: dict[str, Any]) -> str:
+    keys = [k for k, v in setting.items() if k.endswith(FUNCTION_KEYS) or FUNCTION.search(str(v))]
+    return _spelled(setting, keys)
+
+
+def _shapes(n: int, data: dict[str, Any], setting: dict[str, Any]) -> Hashable:
+    features, classes = len(data.get("features", ())), len(data.get("classes", ()))
+    return n, features, classes, _spelled(setting, SHAPE_KEYS)
 
 
 def _newest(keys: Sequence[Hashable], versions: list[Any], by_age: list[int]) -> list[Any]:

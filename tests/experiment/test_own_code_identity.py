@@ -273,3 +273,21 @@ def test_an_id_is_the_same_in_another_process_with_other_devices():
     }
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | others)
     assert printed.decode().strip() == run_of(defined(text)).id
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "min(turn.problem.padded_rows // (10 * @), 100)",
+        "jax.random.normal(turn.key, [4096, turn.problem.padded_rows][@ - 1]).sum()",
+        "replace(turn.batch, rows=replace(rows, shares=@ * rows.shares)).gradient(turn.weights)",
+        "replace(turn.batch, rows=replace(rows, labels=rows.labels / @)).value(turn.weights)",
+    ],
+)
+def test_an_edit_shows_though_it_acts_through_the_rows(move):
+    text = "from dataclasses import replace\n" + SCALED.format(
+        f"(lambda rows: {move})(turn.batch.rows)"
+    )
+    one, again, two = (run_of(defined(text.replace("@", k))) for k in "112")
+    assert one.id == again.id != two.id
+    assert one.resolved.template == again.resolved.template != two.resolved.template

@@ -44,6 +44,7 @@ OTHER_DATA = run(data="old")
         (run(l2=1), run(l2=2), ""),
         (run(data__name="a"), run(data__name="b"), ""),
         (run(), run(loss="mine.py:loss", source="bbbbbbbb"), ""),
+        (run(data__n=1, source="a") | {"n": 1}, run(data__n=9, source="b") | {"n": 9}, ""),
     ],
 )
 def test_loaded_tables_name_earlier_runs_as_the_report_does(tmp_path, old, new, mark):
@@ -54,6 +55,15 @@ def test_loaded_tables_name_earlier_runs_as_the_report_does(tmp_path, old, new, 
     assert pd.read_parquet(tmp_path / "runs.parquet")["method"].tolist() == ["gd", "gd"]
     changed_back = gdlab.load(saved(tmp_path, command(old)))
     assert changed_back.runs.set_index("run_id").at[old["run_id"], "method"] == "gd"
+
+
+@pytest.mark.parametrize(
+    "schedule", [{"learning_rate__use": "mine.py:decay"}, {"momentum": "mine.py:ramp"}]
+)
+def test_trying_a_schedule_of_ones_own_outdates_nothing(tmp_path, schedule):
+    plain, scheduled = command(run()), command(run(source="aaaaaaaa", **schedule))
+    for commands in ([plain, scheduled], [plain]):
+        assert gdlab.load(saved(tmp_path, *commands)).runs["method"].tolist() == ["gd", "gd"]
 
 
 def test_an_edit_outdates_the_runs_on_other_data_but_other_data_is_no_edit(tmp_path):
