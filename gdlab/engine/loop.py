@@ -149,18 +149,19 @@ def advance(
 
         def step(t: Array, live: Live) -> Live:
             at = t - clock.start
-            if program.small_steps and grid.shape[0] == 1:
-                leaves = zip(*map(jax.tree.leaves, (live.state, axes.state)), strict=True)
-                tables = [
-                    x for x, axis in leaves if not axis and _is_per_row(x, grid.rank, problem)
-                ]
-                at += prefetch(problem.rows, batches.rows, at, tables, grid.rank)
 
             def one(problem: Problem, batches: Any, run: Settings, known: Any, live: Live) -> Live:
                 turn = turn_at(run, run.apply(problem), batches, live, t, at, known)
                 return take_step(program.build(run.numbers), turn, live)
 
-            return grid.each_run(one, axes)(problem, batches, settings, known, live)
+            live = grid.each_run(one, axes)(problem, batches, settings, known, live)
+            if batches is None or not program.small_steps or grid.shape[0] > 1:
+                return live
+            # Reading a table after the step has written it spares XLA a copy.
+            leaves = zip(*map(jax.tree.leaves, (live.state, axes.state)), strict=True)
+            runs_first = [leaf for leaf, axis in leaves if axis == 0]
+            nothing = prefetch(problem, batches.rows, at + 1, runs_first, grid.rank)
+            return live._replace(extra_passes=live.extra_passes + nothing)
 
         stop = jnp.where(running, jnp.minimum(until, clock.total), t)
         steps = kernel_loop if program.small_steps else lax.fori_loop
@@ -202,11 +203,6 @@ def _renewed(
 
     due = (t % period == 0) & (t < clock.total)
     return lax.cond(due, renewed, lambda live: live, live), (t // period + 1) * period
-
-
-def _is_per_row(array: Array, axis: int, problem: Problem) -> bool:
-    floating = jnp.issubdtype(array.dtype, jnp.floating)
-    return floating and array.shape[axis : axis + 1] == (problem.padded_rows,)
 
 
 def _as_before(new: Any, old: Array) -> Array:

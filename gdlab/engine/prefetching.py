@@ -4,14 +4,14 @@ A step on one row waits for the memory several times in a row: for the row's pla
 its label. Reading a little of many rows in one tight loop lets those waits overlap.
 """
 
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.kernels import never, slice_of
-from gdlab.model.problem import Rows
+from gdlab.model.kernels import as_one_call, never, slice_of
+from gdlab.model.problem import Problem
 from gdlab.model.sparse import Sparse
 
 ROWS_AT_ONCE = 32
@@ -21,10 +21,17 @@ SMALLEST_BYTES = 1 << 20
 LINE, MOST_ENTRIES = 8, 256
 
 
-def prefetch(rows: Rows, batches: Array, at: Array, tables: list[Array], axis: int) -> Array:
-    """Returns False, for the step at `batches[at]` to wait for. `tables` have rows on `axis`."""
+def prefetch(problem: Problem, batches: Array, at: Array, state: list[Array], axis: int) -> Array:
+    """Reads ahead from `batches[at]`, also in the state's arrays that have the rows on `axis`.
+
+    Returns False. Unless the caller uses that, XLA drops the reading.
+    """
+    rows = problem.rows
+    assert rows is not None
     if sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(rows)) < SMALLEST_BYTES:
         return jnp.array(False)
+    floats = (each for each in state if jnp.issubdtype(each.dtype, jnp.floating))
+    tables = [each for each in floats if each.shape[axis : axis + 1] == (problem.padded_rows,)]
     size, numbers, features = batches.shape[1], batches.ravel(), rows.features
     steps = max(ROWS_AT_ONCE // size, 1)
 
@@ -42,8 +49,9 @@ def prefetch(rows: Rows, batches: Array, at: Array, tables: list[Array], axis: i
         return total + sum(_sample(each).astype(total.dtype) for each in parts)
 
     count = jnp.where(lax.rem(at, jnp.array(steps, at.dtype)) == 0, steps * size, 0)
-    return never(lax.fori_loop(0, count, read, jnp.zeros((), rows.labels.dtype)))
+    loop = partial(lax.fori_loop, 0, count, read)
+    return never(as_one_call(loop, jnp.zeros((), rows.labels.dtype)))
 
 
-def _sample(part: Any) -> Array:
+def _sample(part: Array) -> Array:
     return part[..., :MOST_ENTRIES:LINE].sum()

@@ -48,16 +48,16 @@ def arrays_made(program):
         for line in bodies[name].splitlines()[1:]:
             if not (found := INSTRUCTION.match(line)) or found[3] in FREE:
                 continue
+            if found[3] == "while" and nesting == STEP[0]:
+                made.clear()  # a method's renewal is a loop too, and comes before the steps
             if found[3] in MARKS:
                 for inner in re.findall(r"%[\w.-]+", re.search(CALLED, line)[0]):
-                    yield from walk(inner, nesting + MARKS[found[3]])
+                    walk(inner, nesting + MARKS[found[3]])
             elif nesting.startswith(STEP) and not in_place(line, found[3]):
                 sizes = re.search(r"\[([\d,]*)\]", found[2])[1].split(",")
-                yield (
-                    nesting.removeprefix(STEP),
-                    prod(int(each) for each in sizes if each),
-                    found[1] + found[2],
-                )
+                entries = prod(int(each) for each in sizes if each)
+                made.append((nesting.removeprefix(STEP), entries, found[1] + found[2]))
 
-    entry = next(name for name, body in bodies.items() if body.startswith("ENTRY"))
-    return list(walk(entry, ""))
+    made = []
+    walk(next(name for name, body in bodies.items() if body.startswith("ENTRY")), "")
+    return made
