@@ -90,7 +90,7 @@ def whitening(problem: Problem, weights: Array, free: Array | bool = True) -> Ba
     values, axes = eigh(units * gram * units.T)
     axes *= lax.rsqrt(jnp.maximum(values, 64 * eps))
     values, turn = eigh((units * axes).T @ _images(parabola.gradient, units * axes))
-    axes, curved = axes @ turn, values > eps**0.75
+    axes, curved = axes @ turn, values > eps**0.65
     # Rounding has mixed the flat directions in, which would give equal columns unequal weights.
     flat = jnp.where(curved, 0, axes / jnp.linalg.norm(axes, axis=0))
     axes -= flat @ (flat.T @ axes)
