@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from gdlab.methods.base import Turn
-from gdlab.model.batching import update_if_any
+from gdlab.model.batching import runs_last, update_if_any
 from gdlab.model.kernels import as_one_call, never
 from gdlab.model.problem import Problem
 from gdlab.model.sparse import Sparse, SparseBatch
@@ -97,7 +97,7 @@ class Iterate(NamedTuple):
         else:
             stored, mean = features.add_to_each([stored, mean], [moves, renewal])
         if after.offset is not None:
-            firsts = as_one_call(partial(jax.tree.map, itemgetter(0)), (stored, mean))
+            firsts = _first_entries(None, (stored, mean))
             after = after._replace(shrunk_intercept=after._combined(*firsts))
         return stored, after._replace(mean=mean)
 
@@ -136,3 +136,8 @@ class Iterate(NamedTuple):
 
         stored, scale, drift = update_if_any(due, fold, (stored, scale, drift), self.mean)
         return stored, self._replace(scale=scale, drift=drift)
+
+
+@runs_last
+def _first_entries(_: None, vectors: Any) -> Any:
+    return as_one_call(partial(jax.tree.map, itemgetter(0)), vectors)
