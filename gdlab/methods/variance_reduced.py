@@ -12,6 +12,9 @@ from gdlab.methods.lazy import Iterate
 from gdlab.model.dense import take_rows
 from gdlab.model.problem import Problem
 
+# For a batch of up to this many rows, comparing all pairs takes less time than sorting.
+MOST_COMPARED = 128
+
 
 class Anchored(NamedTuple):
     iterate: Iterate  # its mean is the loss's gradient at the anchor, on all rows
@@ -89,5 +92,7 @@ def _weights(stored: Array, state: Anchored | Table, problem: Problem) -> Array:
 
 def _repeats(rows: Array) -> Array:
     """How often each row is in its batch, which sampling with replacement can make more than 1."""
+    if len(rows) <= MOST_COMPARED:
+        return (rows[:, None] == rows).sum(axis=1)
     ordered = jnp.sort(rows)
     return jnp.searchsorted(ordered, rows, "right") - jnp.searchsorted(ordered, rows, "left")

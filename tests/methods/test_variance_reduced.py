@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -39,8 +41,9 @@ def test_svrg_follows_its_rule_and_counts_every_gradient(size):
     close(results.runs["passes"], passes)
 
 
-@pytest.mark.parametrize("size", [1, 16])
-@pytest.mark.parametrize("sampling", ["reshuffle", "replacement"])
+@pytest.mark.parametrize(
+    ("size", "sampling"), [*product([1, 16], ["reshuffle", "replacement"]), (150, "replacement")]
+)
 def test_saga_follows_its_rule_also_where_rows_repeat(size, sampling):
     (drawn, scale), w, table = batches(size, sampling, 130), np.zeros(5), np.zeros(N)
     for rows in drawn:

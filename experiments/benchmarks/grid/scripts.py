@@ -132,7 +132,7 @@ def shampoo(run: Run, w: Array) -> Any:
 def pla(run: Run, w: Array) -> Any:
     def step(state: Any, t: Array, rows: None) -> Any:
         signs = 2 * run.y - 1
-        wrong = jnp.cumsum(signs * (run.X @ state[0]) <= 0)
+        wrong = jnp.cumsum(signs * (run.X @ state[0]) <= 0, dtype=float)
         draw = (1 - jax.random.uniform(run.key(t), dtype=jnp.float32)) * wrong[-1]
         row = jnp.argmax(wrong >= draw)
         return (state[0] + (wrong[-1] > 0) * run.rate * signs[row] * run.X[row],)
