@@ -117,7 +117,8 @@ def _saga_row(name: str, count: int, target: float) -> Row:
 
 def our_sweep(use: str, rows: Any, scale: float) -> np.ndarray:
     """With the default `record`, though the peer records nothing."""
-    rates = {"log": [f"{scale / 8}/Lmax", f"{scale}/Lmax"], "num": SWEEP_RATES}
+    # The largest is about the peer's own step size, so the best answers can be compared.
+    rates = {"log": [f"{scale / 16}/Lmax", f"{scale / 2}/Lmax"], "num": SWEEP_RATES}
     config = {"model": {"l2": "1/n", "intercept": False}, "epochs": SWEEP_EPOCHS}
     results = workloads.run(rows, {"use": use, "learning_rate": rates}, seeds=SWEEP_SEEDS, **config)
     return workloads.weights_of(results)
