@@ -12,6 +12,7 @@ import numpy as np
 from gdlab.engine import loop, nans
 from gdlab.engine.devices import fetch
 from gdlab.engine.loop import RUNNING, Clock, Live, Program, Watch
+from gdlab.methods.seeding import is_typed_key
 from gdlab.model.problem import Problem
 
 
@@ -61,7 +62,7 @@ def _part(tree: Any, index: Any) -> Any:
     """On the default device, since the arrays are spread over several."""
 
     def part(x: Any) -> jax.Array:
-        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+        if is_typed_key(x):
             data = part(jax.random.key_data(x))
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(x))
         return jnp.asarray(np.asarray(fetch(x))[index])

@@ -20,6 +20,7 @@ from gdlab.engine.measure import Measurer
 from gdlab.engine.replay import stop_at_nans
 from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
+from gdlab.methods.seeding import is_typed_key
 from gdlab.model.kernels import cpu_options
 from gdlab.model.memory import aligned_zeros
 
@@ -141,14 +142,14 @@ class Training:
     def saved(self) -> dict[str, np.ndarray]:
         """All that is needed to carry on from here."""
         leaves = [] if self.done else jax.tree.leaves((self.live, self.watch))
-        plain = [jax.random.key_data(x) if _is_key(x) else x for x in leaves]
+        plain = [jax.random.key_data(x) if is_typed_key(x) else x for x in leaves]
         plain = [np.array(fetch(x)) for x in plain]  # the next call writes over the state
         arrays: dict[str, Any] = {f"leaf{i}": leaf for i, leaf in enumerate(plain)}
         return arrays | self.curves.arrays() | {"at": np.array([self.step, self.seconds])}
 
     def _restore(self, saved: dict[str, np.ndarray]) -> None:
         def restored(i: int, like: jax.Array) -> jax.Array:
-            if _is_key(like):
+            if is_typed_key(like):
                 data = self.tile.placement.put_streams(saved[f"leaf{i}"])
                 return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like))
             return self.tile.placement.put_streams(saved[f"leaf{i}"].view(like.dtype))
@@ -244,7 +245,3 @@ class Training:
 def _capacity(wanted: int, *limits: int) -> int:
     """A buffer's length. Rounding it up lets studies of about one length share a program."""
     return max(min(max(1 << (wanted - 1).bit_length(), 64), *limits), 1)
-
-
-def _is_key(array: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)

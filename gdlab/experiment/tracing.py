@@ -13,6 +13,8 @@ import numpy as np
 import xxhash
 from jax.extend.core import Literal
 
+from gdlab.methods.seeding import is_typed_key
+
 # These run the one program that they hold, on their own arguments.
 _CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 # These parameters change no value.
@@ -77,7 +79,7 @@ class Trace:
 
 
 def _constant(value: Any, dtype: Any = None) -> str:
-    if jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key):
+    if is_typed_key(value):
         return _hash(str(value.dtype), _constant(jax.random.key_data(value)))
     array = np.asarray(value, dtype)
     return _hash(str(array.dtype), str(array.shape), xxhash.xxh3_64_hexdigest(array.tobytes()))

@@ -22,8 +22,11 @@ def following_seed(method: Method) -> Method:
 
 def is_key(leaf: Any) -> bool:
     """Also of the older kind, a pair of 32-bit words."""
-    typed = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return typed or (leaf.dtype == jnp.uint32 and leaf.shape == (2,))
+    return is_typed_key(leaf) or (leaf.dtype == jnp.uint32 and leaf.shape == (2,))
+
+
+def is_typed_key(value: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
 
 
 def _seeded(keys: Array, turn: Turn) -> Array:
