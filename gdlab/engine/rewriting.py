@@ -24,7 +24,8 @@ from gdlab.model.kernels import never, unfused
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        # JAX keeps a function's traces for as long as the function lives, so each gets a new one.
+        traced, shapes = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
         results = _evaluate(traced, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn
 
 import gdlab
 from gdlab.engine import programs
@@ -59,6 +59,22 @@ def test_traces_do_not_pile_up_and_the_host_programs_own_are_kept(monkeypatch):
     assert counts[1] - counts[0] < 8
     hosts_own(1.0)
     assert len(traced) == 1
+
+
+def test_no_trace_of_a_study_outlives_its_programs():
+    def operations_alive():
+        programs._slot.cache_clear()
+        programs.forget_library_traces()
+        gc.collect()
+        return sum(type(each) is JaxprEqn for each in gc.get_objects())
+
+    gc.unfreeze()  # another test may have called the command
+    counts = []
+    for width in range(51, 54):
+        study(width)
+        counts.append(operations_alive())
+    # JAX keeps the condition of each loop. The trace of a loss alone has over fifty operations.
+    assert counts[2] - counts[1] < 25
 
 
 def test_a_program_is_made_for_each_shape_precision_and_static_argument():
