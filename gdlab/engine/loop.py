@@ -7,6 +7,7 @@ the loops here are real loops, and only the work inside them is vmapped.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -164,7 +165,7 @@ def advance(
             return live._replace(extra_passes=live.extra_passes + nothing)
 
         stop = jnp.where(running, jnp.minimum(until, clock.total), t)
-        steps = kernel_loop if program.small_steps else lax.fori_loop
+        steps = partial(kernel_loop, scatters=True) if program.small_steps else lax.fori_loop
         live = grid.runs_from(steps(t, stop, step, grid.runs_to(live, axes)), axes)
         return jnp.where(running, until, clock.stop), slot, live, watch, records
 

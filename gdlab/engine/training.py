@@ -33,6 +33,8 @@ MOST_BATCHES = 1 << 17
 # A method that stops by itself seldom records more.
 SOLVER_RECORDS = 16
 ROWS_FOR_A_THREAD = 1 << 17
+# Past this many multiplications on a device, a dense step gains nothing from being one kernel.
+LARGEST_SMALL_STEP = 1 << 15
 NEVER = np.iinfo(np.int64).max
 
 
@@ -86,13 +88,12 @@ class Training:
             self.measurer.compile_ahead(data)
         self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
 
-        small_steps = group.batch_size == 1 or (group.form.sparse and bool(group.batch_size))
         on_cpu = placement.devices[0].platform == "cpu"
         self._program = Program(
             group.build,
             group.batch_size,
             placement.stacked,
-            small_steps and on_cpu,
+            on_cpu and _has_small_steps(tile),
             runs * group.form.sparse,
         )
         first_states, _ = _compiled(self._program, placement)
@@ -240,6 +241,16 @@ class Training:
             for each in (self.tile.settings.l2, self.tile.settings.l1)
         )
         return self.measurer(self.data, run // self.grid[1], weights, *penalties)
+
+
+def _has_small_steps(tile: Tile) -> bool:
+    size, form = tile.group.batch_size, tile.group.form
+    if size is None:
+        return False
+    streams, runs = tile.weights.shape[:2]
+    work = size * form.size * streams // len(tile.placement.devices)
+    # Runs that share a dense batch make a product of two matrices, which a library does faster.
+    return size == 1 or form.sparse or (runs == 1 and work <= LARGEST_SMALL_STEP)
 
 
 def _capacity(wanted: int, *limits: int) -> int:

@@ -16,15 +16,17 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 
-# What such a kernel can hold. It cannot call a library, so a scatter or a sort is out.
+# What such a kernel can hold. It cannot call a library, so a sort is out.
 PLAIN_OPERATIONS = frozenset(
     """
     abs add add_any and argmax argmin bitcast_convert_type broadcast_in_dim ceil clamp concatenate
     cond convert_element_type copy cos custom_jvp_call custom_vmap_call div dot_general
     dynamic_slice dynamic_update_slice eq exp expm1 floor gather ge gt integer_pow iota is_finite
-    jit le log log1p logistic lt max min mul ne neg not optimization_barrier or pow reduce_and
-    reduce_max reduce_min reduce_or reduce_sum rem reshape rsqrt scan select_n shift_left sign slice
-    split sqrt square squeeze stop_gradient sub tanh transpose unstack while xla_metadata_value
+    jit le log log1p logistic lt max min mul ne neg not optimization_barrier or pow random_bits
+    random_fold_in random_seed random_split random_unwrap random_wrap reduce_and reduce_max
+    reduce_min reduce_or reduce_sum rem reshape rsqrt scan select_n shift_left shift_right_logical
+    sign slice split sqrt square squeeze stop_gradient sub tanh threefry2x32 transpose unstack while
+    xla_metadata_value xor
     """.split()  # noqa: SIM905
 )
 # Past this many multiplications, a product of two matrices is faster in a library.
@@ -38,8 +40,13 @@ NEEDS_HINT = jax.__version_info__ < (0, 12)
 FOR_CPU = jax.make_user_context(True)
 
 
-def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any) -> Any:
-    """`lax.fori_loop`, as one kernel if the body is plain enough."""
+def kernel_loop(
+    start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any, scatters: bool = False
+) -> Any:
+    """`lax.fori_loop`, as one kernel if the body is plain enough.
+
+    With `scatters` those count as plain, which needs the `cpu_options` of small steps.
+    """
     if not FOR_CPU.value:
         return lax.fori_loop(start, stop, body, first)
     if not NEEDS_HINT:
@@ -57,7 +64,7 @@ def kernel_loop(start: Any, stop: Any, body: Callable[[Array, Any], Any], first:
 
     run: Any = plain
     numeric = all(_is_numeric(x.aval) for x in (*traced.jaxpr.constvars, *traced.jaxpr.invars))
-    if numeric and all(map(_is_plain, equations(traced.jaxpr))):
+    if numeric and all(_is_plain(each, scatters) for each in equations(traced.jaxpr)):
         # Differentiating the kernel would give it parameters that it does not use.
         run = jax.custom_jvp(partial(_as_kernel, plain))
         run.defjvp(partial(jax.jvp, plain))
@@ -120,6 +127,9 @@ def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
     if small_steps:
         # An operation that is shared among threads, however seldom it runs, breaks a kernel up.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    if small_steps and NEEDS_HINT:
+        # Without its newer emitters XLA turns each scatter into a loop, which a kernel can hold.
+        options["xla_cpu_use_fusion_emitters"] = False
     if small_steps and sparse_runs > MOST_UNROLLED_RUNS:
         options["xla_backend_optimization_level"] = 2
     return options
@@ -166,9 +176,9 @@ def equations(jaxpr: Any) -> Iterator[Any]:
                 yield from equations(inner)
 
 
-def _is_plain(equation: Any) -> bool:
+def _is_plain(equation: Any, scatters: bool) -> bool:
     if equation.primitive.name.startswith("scatter"):  # XLA makes one window a plain update
-        return prod(equation.invars[1].aval.shape[:-1]) == 1
+        return scatters or prod(equation.invars[1].aval.shape[:-1]) == 1
     if equation.primitive.name != "dot_general":
         return equation.primitive.name in PLAIN_OPERATIONS
     left, right, result = (each.aval.size for each in (*equation.invars, *equation.outvars))

@@ -30,13 +30,24 @@ def watch_programs(monkeypatch):
     return programs
 
 
+def computations(program):
+    texts = [each.strip() for each in program.split("\n\n")]
+    return {each.removeprefix("ENTRY ").split()[0]: each for each in texts if each}
+
+
+def steps_are_one_kernel(program):
+    """Whether XLA's runtime is left with no loop but, at most, that over the recorded steps."""
+    bodies = computations(program)
+    entry = next(body for body in bodies.values() if body.startswith("ENTRY"))
+    return not any(" while(" in bodies[name] for name in re.findall(r"body=(%[\w.-]+)", entry))
+
+
 def arrays_made(program):
     """(nesting, entries, name) of each array that a step writes whole.
 
     The nesting has a `w` for each loop around it within the step, and a `?` for each branch.
     """
-    texts = [each.strip() for each in program.split("\n\n")]
-    bodies = {each.removeprefix("ENTRY ").split()[0]: each for each in texts if each}
+    bodies = computations(program)
 
     def in_place(line, operation):
         if operation == "fusion":

@@ -9,7 +9,7 @@ from scipy import sparse
 import gdlab
 from experiments.benchmarks.grid import own_methods
 from gdlab.engine import mapping, training
-from tests.engine.compiled import arrays_made, watch_programs
+from tests.engine.compiled import arrays_made, steps_are_one_kernel, watch_programs
 from tests.plain import sample, train
 
 ROWS = 40_000  # more than the entries of a block
@@ -107,6 +107,15 @@ def test_a_sparse_step_visits_no_more_than_its_entries(monkeypatch, name, size, 
     made = made_in_a_step(monkeypatch, (X, np.arange(200) % 2), METHODS[name], size, runs)
     # Deeper loops are those that seldom run: the fold, and SVRG's pass.
     assert [name for nesting, entries, name in made if not nesting and entries > 200] == []
+
+
+@pytest.mark.parametrize("name", ["saga", "own table", "own coin"])
+@pytest.mark.parametrize("kind", DATA)
+def test_a_lone_runs_small_steps_are_one_kernel(monkeypatch, name, kind):
+    programs = watch_programs(monkeypatch)
+    method = METHODS[name] | {"batch_size": 4, "learning_rate": 0.01}
+    train(DATA[kind], method, model={"l2": 0.1}, steps=1, device="cpu")
+    assert steps_are_one_kernel(programs[0])
 
 
 class Slopes:
