@@ -15,8 +15,8 @@ from typing import Any
 from unittest.mock import patch
 
 import gdlab
-from gdlab.experiment.checkpoints import Checkpoints
-from gdlab.store import Folder
+from gdlab.results.store import Folder
+from gdlab.study.checkpoints import Checkpoints
 
 
 def _study(n: int, d: int, method: dict[str, Any], rates: int, **more: Any) -> dict[str, Any]:

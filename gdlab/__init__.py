@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import Any
 
-from gdlab.engine import forks as _forks  # noqa: F401, since it must see every fork
 from gdlab.errors import InputError as InputError
+from gdlab.system import forks as _forks  # noqa: F401, since it must see every fork
 
 # Imported on first use, so that `gdlab --help` and `gdlab.load` do not wait for JAX.
 _HOMES = {
     "LogisticRegression": "gdlab.estimator",
     "Method": "gdlab.methods.base",
-    "Results": "gdlab.results",
+    "Results": "gdlab.report.results",
     "Step": "gdlab.methods.base",
     "check_gradient": "gdlab.verify.gradient",
     "cross_entropy": "gdlab.model.losses",
-    "load": "gdlab.results",
-    "run": "gdlab.experiment.runner",
+    "load": "gdlab.report.results",
+    "run": "gdlab.study.runner",
 }
 __all__ = ["InputError", *_HOMES]
 

@@ -9,10 +9,10 @@ import typer
 from typer import Argument, Option
 
 from gdlab import collector
-from gdlab.cores import cores
 from gdlab.errors import GradientMismatch, InputError
-from gdlab.experiment.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line, say_last
-from gdlab.experiment.streams import checked_output
+from gdlab.system.cores import cores
+from gdlab.system.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line, say_last
+from gdlab.system.streams import checked_output
 from gdlab.words import plain
 
 app = typer.Typer(
@@ -87,19 +87,19 @@ def run(
     ] = None,
 ) -> None:
     """Run an experiment, print a summary and write results."""
-    from gdlab.experiment.interruption import prompt_exit
+    from gdlab.system.interruption import prompt_exit
 
     cluster = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
     cluster = {name: value for name, value in cluster.items() if value is not None}
     if cluster and not distributed:
         raise InputError("--coordinator, --processes and --process-id need --distributed.")
     with prompt_exit(last_line(INTERRUPTION)), ExitStack() as stack:
-        from gdlab.experiment.study import load_study
+        from gdlab.config.study import load_study
 
         study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
 
         if dry_run:
-            from gdlab.experiment import preview
+            from gdlab.study import preview
 
             print(preview.dry_run(study))
             return
@@ -108,7 +108,7 @@ def run(
         report: bool | Painter = not no_report
         if report and not distributed and "jax" not in sys.modules and cores() > 1:
             report = stack.enter_context(started_painter())
-        from gdlab.experiment import runner
+        from gdlab.study import runner
 
         collector.keep_imports()
         out = out or Path("results", study.name)
@@ -148,7 +148,7 @@ def check(
     ] = None,
 ) -> None:
     """Verify gdlab's gradients on a config's problem, or your own."""
-    from gdlab.experiment.check_command import run_check
+    from gdlab.check.command import run_check
 
     if not run_check(arguments or [], gradient or [], strict, timeout, csv, out):
         raise typer.Exit(FAILED)
@@ -163,9 +163,9 @@ def report(
     animate: Annotated[bool, Option("--animate", help="Animate the path of the weights.")] = False,
 ) -> None:
     """Draw the report and figures again from stored results."""
-    from gdlab import store
-    from gdlab.experiment.fields import flag
+    from gdlab.config.fields import flag
     from gdlab.report.page import write_report
+    from gdlab.results import store
 
     collector.keep_imports()
     stored = store.pool(folders)
@@ -190,8 +190,8 @@ def predict(
     ] = 0.5,
 ) -> None:
     """Print a prediction for each row of a file, as CSV."""
-    from gdlab import store
-    from gdlab.prediction import Model, write_csv
+    from gdlab.results import store
+    from gdlab.results.prediction import Model, write_csv
 
     model = Model.of(store.read(folder), run_id)
     predictions, notes = model.predict(file, threshold)
@@ -206,6 +206,6 @@ def init(
     ] = None,
 ) -> None:
     """Print a commented config that runs as it is."""
-    from gdlab.experiment.starter import starter
+    from gdlab.config.starter import starter
 
     sys.stdout.buffer.write(starter(file).encode())  # configs are UTF-8, whatever the locale

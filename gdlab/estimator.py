@@ -14,14 +14,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 import gdlab
+from gdlab.config.study import Study, load_study
 from gdlab.engine.devices import numerics
 from gdlab.errors import InputError
-from gdlab.experiment.conditioning import is_preconditioned
-from gdlab.experiment.optima import Optima
-from gdlab.experiment.optimum_notes import ILL_CONDITIONED
-from gdlab.experiment.planning import Planner
-from gdlab.experiment.study import Study, load_study
-from gdlab.store.conventions import OTHER_AIMS
+from gdlab.results.conventions import OTHER_AIMS
+from gdlab.study.conditioning import is_preconditioned
+from gdlab.study.judging.optima import Optima
+from gdlab.study.judging.optimum_notes import ILL_CONDITIONED
+from gdlab.study.planning import Planner
 
 # Without `tol`, a fit that spends its budget is near enough with a gradient and gap this small.
 NEAR_ENOUGH = 1e-4
@@ -176,8 +176,8 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         """Refuses a diverged run, and warns of one whose weights are not the minimiser."""
         status = results.runs["status"].iat[0]
         if status == "diverged":
-            from gdlab.report import failures
-            from gdlab.report.selection import Ranking
+            from gdlab.results import failures
+            from gdlab.results.selection import Ranking
 
             advice = failures.divergence(Ranking(results.stored))
             raise InputError(" ".join(["the fit diverged.", *advice]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gdlab.experiment.contract import assert_method as assert_method
+from gdlab.check.contract import assert_method as assert_method
 from gdlab.verify.gradient import check_gradient
 
 

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 import gdlab
-from gdlab import store
+from gdlab.results import store
 
 # The command, with a checkpoint after every call of a twentieth of a second.
 HASTY = """
 from gdlab.cli import main
 from gdlab.engine import training
-from gdlab.experiment import checkpoints
+from gdlab.study import checkpoints
 checkpoints.Checkpoints.due, training.SECONDS_PER_CALL = lambda *_: True, 0.05
 """
 PATIENCE = 600  # seconds; only a command that hangs comes near it

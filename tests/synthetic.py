@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 
-from gdlab.store import Stored
+from gdlab.results.store import Stored
 
 
 def digest(*parts):

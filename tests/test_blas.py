@@ -4,7 +4,7 @@ import pytest
 import scipy.linalg  # noqa: F401
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gdlab.blas import one_blas_thread
+from gdlab.system.blas import one_blas_thread
 
 
 def threads():

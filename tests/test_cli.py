@@ -10,10 +10,10 @@ import pytest
 
 import gdlab
 from gdlab.cli import main
-from gdlab.cores import cores
+from gdlab.config.study import load_study
 from gdlab.errors import GradientMismatch
-from gdlab.experiment.study import load_study
 from gdlab.report.painter import SERVE
+from gdlab.system.cores import cores
 
 SMALL = """\
 data: {use: logistic, n: 40, d: 3}
@@ -105,7 +105,7 @@ def test_exit_status_of_a_stopped_run(command, monkeypatch, error, status):
     def stop(*arguments, **options):
         raise error
 
-    monkeypatch.setattr("gdlab.experiment.runner.run", stop)
+    monkeypatch.setattr("gdlab.study.runner.run", stop)
     assert command("run", "small.yaml").status == status
 
 
@@ -124,7 +124,7 @@ def test_cluster_options_reach_the_runner(command, monkeypatch, options, expecte
     def echo(config, distributed, **others):
         return SimpleNamespace(summary=lambda: repr(distributed), stored=None)
 
-    monkeypatch.setattr("gdlab.experiment.runner.run", echo)
+    monkeypatch.setattr("gdlab.study.runner.run", echo)
     monkeypatch.setattr("gdlab.report.summary.earlier_runs", lambda stored, folder: "")
     assert command("run", "small.yaml", *options.split()).out.startswith(repr(expected))
 
@@ -251,11 +251,11 @@ def test_report_replaces_its_own_output_but_nobody_elses(command):
 
 @pytest.mark.parametrize(("classes", "width", "wide"), [(2, 5, False), (3, 2, True), (3, 1, False)])
 def test_init_reads_once_and_counts_every_weight(command, monkeypatch, classes, width, wide):
-    from gdlab.data import sources
+    from gdlab.data.readers import sources
 
     reads, read = [], sources.read_bytes
     monkeypatch.setattr(sources, "read_bytes", lambda path: reads.append(path) or read(path))
-    monkeypatch.setattr("gdlab.experiment.starter.MOST_WEIGHTS_SWEPT", 5)
+    monkeypatch.setattr("gdlab.config.starter.MOST_WEIGHTS_SWEPT", 5)
     np.savez("a.npz", X=np.random.default_rng(0).random((12, width)), y=np.arange(12) % classes)
     assert ("use: lbfgs" in command("init", "a.npz").out) == wide
     assert len(reads) == 1

@@ -18,9 +18,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from gdlab import InputError, LogisticRegression
-from gdlab.experiment import cases
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout
+from gdlab.model.features.layout import choose_layout
+from gdlab.study import cases
 from tests.plain import close, descend, objective, sample, with_ones
 
 pytestmark = pytest.mark.filterwarnings(

@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import gdlab
-from gdlab.experiment.progress import progress_bar
+from gdlab.study.progress_bar import progress_bar
 
 CONFIG = {"steps": 50, "gap": False, "methods": [{"use": "gd", "learning_rate": 0.1}]}
 FORKS = f"""

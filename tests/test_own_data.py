@@ -12,7 +12,7 @@ import gdlab
 from gdlab.cli import main
 from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
-from gdlab.model import layout
+from gdlab.model.features import layout
 from tests.data.test_reference_tables import TABLES
 from tests.plain import close, sample, weights_of, with_ones
 

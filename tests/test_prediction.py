@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import gdlab
-from gdlab import prediction
 from gdlab.cli import main
+from gdlab.results import prediction
 from tests.plain import close, losses, sample, weights_of, with_ones
 
 FRUIT = Path(__file__).parents[1] / "configs"

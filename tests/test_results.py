@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import gdlab
-from gdlab import store
-from gdlab.prediction import selected_run
-from gdlab.report.selection import Ranking
+from gdlab.results import store
+from gdlab.results.prediction import selected_run
+from gdlab.results.selection import Ranking
 from tests.report.studies import sweep
 from tests.synthetic import run, stored
 

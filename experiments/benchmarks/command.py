@@ -16,7 +16,7 @@ BATCH, SEEDS, EPOCHS, RECORDS = 32, 8, 10, 50
 
 
 def a9a() -> Path:
-    from gdlab.data.collection import find
+    from gdlab.data.readers.collection import find
 
     return find("a9a")
 

@@ -22,7 +22,7 @@ METHODS = {
 
 
 def files() -> list[Path]:
-    from gdlab.data.collection import find
+    from gdlab.data.readers.collection import find
 
     return [find(name) for name in SETS]
 

@@ -103,7 +103,7 @@ def caches_in(folder: Path) -> dict[str, str]:
     """Variables that move the compile cache, and leave the data sets and Matplotlib's fonts."""
     import matplotlib
 
-    from gdlab.data.collection import data_folder
+    from gdlab.data.readers.collection import data_folder
 
     fonts, data = matplotlib.get_cachedir(), str(data_folder())
     return {"XDG_CACHE_HOME": str(folder), "MPLCONFIGDIR": fonts, "GDLAB_DATA": data}

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from experiments.reproduce import homework, lecture, papers, tutorial
 from experiments.reproduce.studies import Finding
-from gdlab.data.collection import data_folder
+from gdlab.data.readers.collection import data_folder
 
 
 class Reproduction(NamedTuple):

@@ -12,7 +12,7 @@ import xxhash
 from gdlab.data import transforms
 from gdlab.data.encoding import Encoding
 from gdlab.data.hashing import digest_of, hashed, hashed_rows
-from gdlab.data.rows import Rows, Split
+from gdlab.data.rows import Examples, Split
 from gdlab.data.spec import DataSpec, Label
 from gdlab.data.usable import take
 from gdlab.errors import InputError
@@ -27,8 +27,8 @@ class Dataset:
     spec: DataSpec
     notes: list[str]
     fitted: Encoding
-    raw_train: Rows
-    raw_test: Rows | None
+    raw_train: Examples
+    raw_test: Examples | None
     fold_of_row: np.ndarray | None
 
     @property
@@ -87,8 +87,8 @@ class Dataset:
             held = self.fold_of_row == fold
             train, test = take(train, ~held), take(train, held)
         fill = self._means(train)
-        train = Rows(self.fitted.finish(train.X, fill), train.y, train.weights)
-        test = test and Rows(self.fitted.finish(test.X, fill), test.y, test.weights)
+        train = Examples(self.fitted.finish(train.X, fill), train.y, train.weights)
+        test = test and Examples(self.fitted.finish(test.X, fill), test.y, test.weights)
         for rows in filter(None, (train, test)):
             if rows.weights is not None and not rows.weights.any():
                 part = "training" if rows is train else "held-out"
@@ -103,7 +103,7 @@ class Dataset:
         fill = self._means(self.raw_train)
         return replace(self.fitted, fill=None if fill is None else fill.tolist()).to_json()
 
-    def _means(self, train: Rows) -> np.ndarray | None:
+    def _means(self, train: Examples) -> np.ndarray | None:
         if self.spec.missing != "mean":
             return None
         means = transforms.present_means(train.X, train.weights)

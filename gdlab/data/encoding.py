@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from gdlab.data import transforms
-from gdlab.data.arrays import Arrays
 from gdlab.data.labels import NO_CLASS, Labelling
+from gdlab.data.readers.arrays import Arrays
+from gdlab.data.readers.sources import from_python, open_file
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Schema, extract
-from gdlab.data.sources import from_python, open_file
 from gdlab.data.spec import DataSpec
 from gdlab.data.spellings import identity
 from gdlab.errors import InputError

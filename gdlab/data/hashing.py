@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from gdlab.data import transforms
-from gdlab.data.rows import Rows
+from gdlab.data.rows import Examples
 
 DIGEST_ROWS = 4096
 
@@ -16,7 +16,7 @@ def digest_of(content: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(content).encode())
 
 
-def hashed_rows(rows: Rows) -> list[Any]:
+def hashed_rows(rows: Examples) -> list[Any]:
     X = rows.X
     stored = [X] if isinstance(X, np.ndarray) else [X.data, X.indices, X.indptr]
     return [hashed(array) for array in (*stored, rows.y, rows.weights)]

@@ -11,23 +11,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdlab import words
-from gdlab.data import collection, ranges, spellings, splits
-from gdlab.data.arrays import Arrays, as_vector
-from gdlab.data.bundled import BUNDLED
+from gdlab.data import spellings, splits
 from gdlab.data.coded import Coded
 from gdlab.data.dataset import Dataset
 from gdlab.data.encoding import Encoding
 from gdlab.data.labels import fit_labels
 from gdlab.data.proportions import as_outcomes
-from gdlab.data.rows import Rows
+from gdlab.data.readers import collection, ranges
+from gdlab.data.readers.arrays import Arrays, as_vector
+from gdlab.data.readers.bundled import BUNDLED
+from gdlab.data.readers.sources import open_file, unpack
+from gdlab.data.rows import Examples
 from gdlab.data.schema import extract, fit_arrays
-from gdlab.data.sources import open_file, unpack
 from gdlab.data.spec import DataSpec
 from gdlab.data.usable import take, usable_rows
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
-    from gdlab.data.table import Table
+    from gdlab.data.readers.table import Table
 
 
 def load(
@@ -95,11 +96,11 @@ def load(
 
 
 def _divided(
-    train: Rows, test: Rows | None, spec: DataSpec, proportions: bool
-) -> tuple[Rows, Rows | None, np.ndarray | None]:
+    train: Examples, test: Examples | None, spec: DataSpec, proportions: bool
+) -> tuple[Examples, Examples | None, np.ndarray | None]:
     """The training rows, the test rows, and each training row's fold."""
 
-    def strata(rows: Rows) -> np.ndarray:
+    def strata(rows: Examples) -> np.ndarray:
         return np.zeros(len(rows.y), int) if proportions else rows.y
 
     folds = None

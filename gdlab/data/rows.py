@@ -10,7 +10,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True)
-class Rows:
+class Examples:
     """Finite features in the file's own units, without an intercept column."""
 
     X: Matrix  # (n, d)
@@ -26,8 +26,8 @@ class Split:
     once and sparse data stays sparse. Both are None without `standardize`.
     """
 
-    train: Rows
-    test: Rows | None = None
+    train: Examples
+    test: Examples | None = None
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
     spread: np.ndarray | None = None  # standard deviations over all training rows, where known

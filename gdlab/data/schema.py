@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gdlab.data.arrays import Arrays, numbered
 from gdlab.data.coded import Coded, code_numbers
 from gdlab.data.columns import Names
+from gdlab.data.readers.arrays import Arrays, numbered
 from gdlab.data.rows import Matrix
 from gdlab.data.spec import DataSpec, Label
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
-    from gdlab.data.table import Table
+    from gdlab.data.readers.table import Table
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,6 @@ def code_labels(labels: np.ndarray | None, known: Sequence[Label]) -> Coded | No
         return None
     if labels.dtype.kind in "biuf":
         return code_numbers(labels)
-    from gdlab.data.frames import from_labels
+    from gdlab.data.readers.frames import from_labels
 
     return from_labels(labels).coded(0, known)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gdlab.data import cells
-from gdlab.data.arrays import Arrays
 from gdlab.data.dataset import Dataset
 from gdlab.data.loading import load
-from gdlab.data.ranges import NPY, format_of
-from gdlab.data.sources import open_file
+from gdlab.data.readers import cells
+from gdlab.data.readers.arrays import Arrays
+from gdlab.data.readers.ranges import NPY, format_of
+from gdlab.data.readers.sources import open_file
+from gdlab.data.readers.table import Table
 from gdlab.data.spec import Column, DataSpec
-from gdlab.data.table import Table
 from gdlab.data.tabular import why_unfit
 from gdlab.data.targets import choose_targets
 from gdlab.errors import InputError

@@ -8,16 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from gdlab import words
-from gdlab.data import cells, spellings
-from gdlab.data.arrays import Arrays
+from gdlab.data import spellings
 from gdlab.data.columns import Names, fold
-from gdlab.data.frames import from_matrix
 from gdlab.data.labels import MANY
 from gdlab.data.limits import MAX_CELLS, MAX_LEVELS
+from gdlab.data.readers import cells
+from gdlab.data.readers.arrays import Arrays
+from gdlab.data.readers.frames import from_matrix
+from gdlab.data.readers.table import Table
 from gdlab.data.rows import Matrix
 from gdlab.data.schema import Extract, Schema, check_labelled_once, choose_inputs, code_labels
 from gdlab.data.spec import DataSpec, Label
-from gdlab.data.table import Table
 from gdlab.data.transforms import BLOCK_CELLS
 from gdlab.errors import InputError
 

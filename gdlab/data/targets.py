@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gdlab.data.labels import MANY
-from gdlab.data.table import Table
+from gdlab.data.readers.table import Table
 from gdlab.errors import InputError
 
 LABEL_NAMES = re.compile(r"(?i)y|label|target|class|outcome|response|survived|diagnosis|churn")

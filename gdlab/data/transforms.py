@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from gdlab.blas import one_blas_thread
 from gdlab.data.limits import MAX_CELLS, MAX_DEGREE, MAX_TERMS
 from gdlab.data.rows import Matrix
 from gdlab.errors import InputError
+from gdlab.system.blas import one_blas_thread
 
 BLOCK_CELLS = 2**16
 

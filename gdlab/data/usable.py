@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gdlab import words
-from gdlab.data.arrays import Arrays
 from gdlab.data.encoding import Encoding, empty_rows
 from gdlab.data.labels import NO_CLASS
-from gdlab.data.rows import Rows
+from gdlab.data.readers.arrays import Arrays
+from gdlab.data.rows import Examples
 from gdlab.data.schema import Extract
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
 
 if TYPE_CHECKING:
-    from gdlab.data.table import Table
+    from gdlab.data.readers.table import Table
 
 
 def usable_rows(
     found: Extract, source: Arrays | Table, encoding: Encoding, spec: DataSpec, notes: list[str]
-) -> Rows:
+) -> Examples:
     """Refuses or leaves out the other rows, as `spec` says, and adds to `notes` what it did."""
     if found.labels is None:
         raise InputError(f"{source.origin} has no label column.")
-    rows = Rows(found.X, encoding.labelling.number(found.labels, source.locate), found.weights)
+    rows = Examples(found.X, encoding.labelling.number(found.labels, source.locate), found.weights)
     positions = np.arange(len(rows.y))
 
     def locate(row: int) -> str:
@@ -70,8 +70,8 @@ def usable_rows(
     return rows
 
 
-def take(rows: Rows, mask: np.ndarray) -> Rows:
+def take(rows: Examples, mask: np.ndarray) -> Examples:
     kept = np.flatnonzero(mask)
     by_rows = isinstance(rows.X, np.ndarray) and rows.X.flags.c_contiguous
     X = rows.X.take(kept, axis=0) if by_rows else rows.X[kept]
-    return Rows(X, rows.y[kept], None if rows.weights is None else rows.weights[kept])
+    return Examples(X, rows.y[kept], None if rows.weights is None else rows.weights[kept])

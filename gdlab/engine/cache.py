@@ -24,7 +24,7 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.stages import Compiled, Traced
 
-from gdlab.cores import cores
+from gdlab.system.cores import cores
 
 # Some 500 programs. Adding one looks at them all, so many more would slow it down.
 MAX_BYTES = 8 << 20

@@ -12,11 +12,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gdlab import words
-from gdlab.cores import cores
-from gdlab.engine import forks, hosts, nans
+from gdlab.engine import hosts, nans
 from gdlab.engine.programs import Jit
 from gdlab.errors import InputError
-from gdlab.model import kernels
+from gdlab.model import hints
+from gdlab.system import forks
+from gdlab.system.cores import cores
 
 RUNS, ROWS = "runs", "rows"
 CPU_MEMORY_FOR_RUNS = 512 << 20
@@ -184,12 +185,12 @@ class Placement:
             specs = self.data_specs(data), PartitionSpec(), *[PartitionSpec(RUNS)] * len(streams)
             # A CPU's products have full precision anyway; asking for it stops XLA vectorising them.
             precision = None if on_cpu else "highest"
-            with kernels.FOR_CPU(on_cpu), jax.default_matmul_precision(precision):
+            with hints.FOR_CPU(on_cpu), jax.default_matmul_precision(precision):
                 return jax.shard_map(
                     function, mesh=self.mesh, in_specs=specs, out_specs=specs[2], check_vma=False
                 )(data, shared, *streams)
 
-        options = kernels.cpu_options(False, 0) if cpu_options is None else dict(cpu_options)
+        options = hints.cpu_options(False, 0) if cpu_options is None else dict(cpu_options)
         return Jit(on_each_device, options=options if on_cpu else {}, kept=3)
 
 

@@ -13,8 +13,8 @@ from jax import Array
 
 from gdlab.engine.loop import Live, take_step
 from gdlab.methods.base import Method, Turn
-from gdlab.model.kernels import equations
-from gdlab.model.layout import Layout, row_shapes
+from gdlab.model.features.layout import Layout, row_shapes
+from gdlab.model.hints import equations
 from gdlab.model.losses import Loss
 from gdlab.model.problem import Problem
 

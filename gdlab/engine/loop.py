@@ -14,13 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.engine.mapping import Mapping
+from gdlab.engine.mapping import RunMap
 from gdlab.engine.prefetching import prefetch
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Turn
-from gdlab.model.kernels import kernel_loop, slice_of
+from gdlab.model.features.sparse import Sparse
+from gdlab.model.hints import kernel_loop, slice_of
 from gdlab.model.problem import Problem, norm
-from gdlab.model.sparse import Sparse
 
 RUNNING = -1
 
@@ -95,7 +95,7 @@ def first_states(program: Program, problem: Problem, settings: Settings, weights
         return jax.tree.map(lambda x: jnp.array(x, jnp.asarray(x).dtype), state)
 
     problem = replace(problem, batch_size=program.batch_size)
-    grid = Mapping(weights.shape[:2], program.stacked)
+    grid = RunMap(weights.shape[:2], program.stacked)
     return grid.restore(grid.each_run(init)(*grid.enter(problem, None, settings, weights)))
 
 
@@ -110,7 +110,7 @@ def advance(
 ) -> tuple[Live, Watch, Seen]:
     """Returns the runs after the clock's steps, and what was seen at each recorded step."""
     problem = replace(problem, batch_size=program.batch_size)
-    grid = Mapping(live.weights.shape[:2], program.stacked)
+    grid = RunMap(live.weights.shape[:2], program.stacked)
     method = program.build(settings.numbers[0, 0])
     problem, batches, settings, live, watch = grid.enter(problem, batches, settings, live, watch)
     checks_epochs = method.solved is not None or bool(settings.tolerance)

@@ -11,7 +11,7 @@ from gdlab.engine.rewriting import rewritten
 
 
 @dataclass(frozen=True)
-class Mapping:
+class RunMap:
     """Functions take (the data, what a stream shares, *what a run has).
 
     An axis of one is dropped rather than mapped. That keeps a lone run's branches real branches,

@@ -16,13 +16,13 @@ from jax import Array, lax
 
 from gdlab.engine import hosts, nans
 from gdlab.engine.ahead import compile_ahead
+from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
-from gdlab.engine.mapping import Mapping
-from gdlab.engine.resident import Resident
+from gdlab.engine.mapping import RunMap
 from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS
 from gdlab.measures import MEASURES as RECORDED
-from gdlab.model.layout import Layout
+from gdlab.model.features.layout import Layout
 from gdlab.model.problem import Problem, Rows
 
 MEASURES = tuple(name for name in RECORDED if name != "gap")
@@ -65,7 +65,7 @@ def _program(placement: Placement, test: bool) -> Callable[..., Any]:
 
     def every(problem: Problem, used: Array, points: tuple[Array, Array]) -> Array:
         streams, rounds, width, _ = points[1].shape
-        grid = Mapping((streams, width), placement.stacked)
+        grid = RunMap((streams, width), placement.stacked)
 
         def score(i: Any, found: Array) -> Array:
             own = (lax.dynamic_index_in_dim(each, i, 1, keepdims=False) for each in points)
@@ -105,7 +105,7 @@ class Measurer:
 
     def __call__(
         self,
-        data: Resident,
+        data: DeviceData,
         stream: np.ndarray,
         weights: np.ndarray,
         l2: np.ndarray,
@@ -136,7 +136,7 @@ class Measurer:
                 replace(problem, l2=l2[first]).value(jnp.asarray(weights[first]))
         return measures
 
-    def compile_ahead(self, data: Resident) -> None:
+    def compile_ahead(self, data: DeviceData) -> None:
         key = self.form, self.placement, self.streams, self.rounds, self.width
         self.wait_until_compiled = compile_ahead(
             key, lambda: self._calls(data, 1, self._blank_points())
@@ -147,7 +147,7 @@ class Measurer:
         shape, form = (self.streams, self.rounds, self.width), self.form
         return tuple(np.zeros(shape + each, form.dtype) for each in (form.weights_shape, (2,)))
 
-    def _calls(self, data: Resident, rounds: int, points: Any) -> list[tuple[Any, ...]]:
+    def _calls(self, data: DeviceData, rounds: int, points: Any) -> list[tuple[Any, ...]]:
         """The program for the training rows with its arguments, and that for any test rows."""
         places = {False: self.placement}
         if data.test is not None:

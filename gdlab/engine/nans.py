@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.hints import FOR_CPU
 
 _asked_for = ContextVar("asked_for", default=(False, False))  # NaNs, infinities
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from gdlab.model.kernels import FOR_CPU, equations
+from gdlab.model.hints import FOR_CPU, equations
 
 # The place of the new values among each update's operands.
 NEW_VALUES = {"dynamic_update_slice": 1} | {

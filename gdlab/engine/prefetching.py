@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.kernels import as_one_call, never, slice_of
+from gdlab.model.features.sparse import Sparse
+from gdlab.model.hints import as_one_call, never, slice_of
 from gdlab.model.problem import Problem
-from gdlab.model.sparse import Sparse
 
 ROWS_AT_ONCE = 32
 # Smaller data stays in the cache by itself.

@@ -17,7 +17,7 @@ from jax.extend.backend import register_backend_cache
 from jax.stages import Compiled, Lowered, Traced
 
 from gdlab.engine.cache import load_or_compile
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.hints import FOR_CPU
 
 MOST_PROGRAMS = 64
 PROGRAMS_BETWEEN_CLEARINGS = 256

@@ -19,7 +19,7 @@ from jax.extend import core, source_info_util
 
 from gdlab.engine import patterns
 from gdlab.model.batching import any_run, matrices_in_turn, switch_by_run, update_if_any
-from gdlab.model.kernels import never, unfused
+from gdlab.model.hints import never, unfused
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,20 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab.blas import one_blas_thread
-from gdlab.cores import cores, side_by_side
 from gdlab.engine import loop, nans
 from gdlab.engine.curves import Curves
+from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import Placement, fetch
 from gdlab.engine.groups import Group, probe
 from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Settings, Watch
 from gdlab.engine.measure import Measurer
 from gdlab.engine.replay import stop_at_nans
-from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler
 from gdlab.methods.seeding import is_typed_key
-from gdlab.model.kernels import cpu_options
-from gdlab.model.memory import aligned_zeros
+from gdlab.model.features.memory import aligned_zeros
+from gdlab.model.hints import cpu_options
+from gdlab.system.blas import one_blas_thread
+from gdlab.system.cores import cores, side_by_side
 
 SECONDS_PER_CALL = 0.25
 MOST_GROWTH = 32
@@ -71,7 +71,7 @@ def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any
 class Training:
     measured = True  # or else the weights are only kept, which saves compiling a second program
 
-    def __init__(self, tile: Tile, data: Resident, saved: dict[str, np.ndarray] | None = None):
+    def __init__(self, tile: Tile, data: DeviceData, saved: dict[str, np.ndarray] | None = None):
         self.tile, self.data = tile, data
         group, placement = tile.group, tile.placement
         self.total = int(tile.records[-1])

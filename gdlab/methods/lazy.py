@@ -16,9 +16,9 @@ from jax import Array
 
 from gdlab.methods.base import Turn
 from gdlab.model.batching import runs_last, update_if_any
-from gdlab.model.kernels import as_one_call, never
+from gdlab.model.features.sparse import Sparse, SparseBatch
+from gdlab.model.hints import as_one_call, never
 from gdlab.model.problem import Problem
-from gdlab.model.sparse import Sparse, SparseBatch
 
 # The factors are folded into the stored weights when the scale leaves this range, far inside
 # float32's...

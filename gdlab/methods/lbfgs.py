@@ -26,7 +26,7 @@ class Memory(NamedTuple):
     scale: Array  # of the first guess, which stands for the rest of the inverse Hessian
 
 
-class State(NamedTuple):
+class LbfgsState(NamedTuple):
     point: search.Point
     idle: Array
     memory: Memory
@@ -50,7 +50,7 @@ def lbfgs(memory: int = 10, precondition: bool = False) -> Method:
     if type(memory) is not int or not 1 <= memory <= LONGEST_MEMORY:
         raise InputError(f"expected a whole number from 1 to {LONGEST_MEMORY}.", "memory")
 
-    def init(weights: Array, problem: Problem) -> State:
+    def init(weights: Array, problem: Problem) -> LbfgsState:
         needs.smooth_loss(problem, "lbfgs")
         point, blank = search.evaluate(problem, weights), jnp.zeros_like(weights, shape=memory)
         pairs = jnp.zeros_like(weights, shape=(memory, *weights.shape))
@@ -62,9 +62,9 @@ def lbfgs(memory: int = 10, precondition: bool = False) -> Method:
             length = norm(point.gradient)
             scale, curvatures = 1 / jnp.where(length > 0, length, 1), None
         kept = Memory(pairs, pairs, blank, scale)
-        return State(point, jnp.zeros((), int), kept, basis, sizes, curvatures)
+        return LbfgsState(point, jnp.zeros((), int), kept, basis, sizes, curvatures)
 
-    def step(state: State, turn: Turn) -> Step:
+    def step(state: LbfgsState, turn: Turn) -> Step:
         needs.all_rows(turn, "lbfgs")
         start, kept, place = state.point, state.memory, turn.t % memory
         noise = search.rounding(turn.problem, start.value)

@@ -11,7 +11,7 @@ from gdlab.methods.base import Method, Step, Turn
 from gdlab.methods.preconditioning import WIDEST_HESSIAN, Basis
 from gdlab.model import curvature
 from gdlab.model.batching import any_run
-from gdlab.model.dense import Dense
+from gdlab.model.features.dense import Dense
 from gdlab.model.problem import Problem
 
 # Products with a formed Hessian read no data, so an l1 step can afford many.
@@ -21,7 +21,7 @@ NARROWEST_SAMPLED = 32
 FEWEST_ROWS_PER_WEIGHT = 1000
 
 
-class State(NamedTuple):
+class NewtonState(NamedTuple):
     point: search.Point
     idle: Array
     promised: Array  # by the latest step
@@ -38,13 +38,13 @@ def newton(subsample: bool = True, precondition: bool = False) -> Method:
     """
     needs.switches(subsample=subsample, precondition=precondition)
 
-    def init(weights: Array, problem: Problem) -> State:
+    def init(weights: Array, problem: Problem) -> NewtonState:
         needs.smooth_loss(problem, "newton")
         samples = subsample and not precondition
         sampling = _worth_sampling(problem, weights.size) if samples else None
         promised = jnp.array(jnp.inf, weights.dtype)
         point, idle = search.evaluate(problem, weights), jnp.zeros((), int)
-        return State(
+        return NewtonState(
             point,
             idle,
             promised,
@@ -52,7 +52,7 @@ def newton(subsample: bool = True, precondition: bool = False) -> Method:
             *preconditioning.prepare(problem, weights, precondition),
         )
 
-    def step(state: State, turn: Turn) -> Step:
+    def step(state: NewtonState, turn: Turn) -> Step:
         needs.all_rows(turn, "newton")
         problem, start, sampling = turn.problem, state.point, state.sampling
         noise = search.rounding(problem, start.value)
@@ -91,7 +91,7 @@ def _worth_sampling(problem: Problem, size: int) -> Array | None:
     return problem.n >= fewest if possible else None
 
 
-def _direction(turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
+def _direction(turn: Turn, state: NewtonState, noise: Array) -> tuple[Array, Any]:
     """The move that minimises the quadratic model, and the passes that finding it took."""
     problem, basis = turn.problem, state.basis
     if problem.l1 is None or basis.axes is None:
@@ -106,7 +106,7 @@ def _direction(turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
     return moves[best], jnp.where(problem.l1 > 0, readings + 1 + len(moves), 1)
 
 
-def _keeping_zeros(turn: Turn, state: State, noise: Array) -> tuple[Array, Array]:
+def _keeping_zeros(turn: Turn, state: NewtonState, noise: Array) -> tuple[Array, Array]:
     """Newton's move of the non-zero weights, where l1 is smooth, and its part up to the first zero.
 
     Proximal steps find which weights are zero, but crawl along nearly collinear columns.
@@ -126,7 +126,7 @@ def _keeping_zeros(turn: Turn, state: State, noise: Array) -> tuple[Array, Array
     return move, jnp.where(to_zero == length, -weights, length * move)
 
 
-def _direction_in(basis: Basis, turn: Turn, state: State, noise: Array) -> tuple[Array, Any]:
+def _direction_in(basis: Basis, turn: Turn, state: NewtonState, noise: Array) -> tuple[Array, Any]:
     start = state.point._replace(gradient=basis.slopes(state.point.gradient))
     # Solving more exactly as the end nears keeps the convergence faster than linear.
     accuracy = jnp.nan_to_num(jnp.abs(state.promised / start.value) ** 0.25).clip(1e-3, 0.3)

@@ -10,7 +10,7 @@ from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve
 
 from gdlab.methods.search import Point, choose, slope_along
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.hints import FOR_CPU
 from gdlab.model.problem import Problem
 
 Product = Callable[[Array], Array]
@@ -88,7 +88,7 @@ def solve_iteratively(
     return step, count
 
 
-class _Iterate(NamedTuple):
+class _Move(NamedTuple):
     step: Array
     bent: Array  # H step
 
@@ -104,16 +104,16 @@ def solve_proximally(
     """The same with the l1 penalty added, by accelerated proximal steps with restarts."""
     weights, _, gradient = start
 
-    def proximal(origin: _Iterate, bound: Array) -> Array:
+    def proximal(origin: _Move, bound: Array) -> Array:
         rate = 1 / (bound * scale)
         return problem.prox(weights + origin.step - rate * (gradient + origin.bent), rate) - weights
 
     def iterate(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         _, count, age, bound, least, now, before = loop
         pull = (age / (age + 3)).astype(weights.dtype)
-        ahead = _Iterate(*(a + pull * (a - b) for a, b in zip(now, before, strict=True)))
+        ahead = _Move(*(a + pull * (a - b) for a, b in zip(now, before, strict=True)))
         step = proximal(ahead, bound)
-        new, move = _Iterate(step, product(step)), step - ahead.step
+        new, move = _Move(step, product(step)), step - ahead.step
         length = jnp.vdot(move, scale * move)
         too_long = jnp.vdot(move, new.bent - ahead.bent) > bound * length
         slope, curvature = slope_along(problem, start, step), jnp.vdot(step, new.bent)
@@ -125,7 +125,7 @@ def solve_proximally(
         return done, count + 1, *choose(better & ~too_long, moved, stayed)
 
     zero, one = jnp.zeros((), int), jnp.ones((), weights.dtype)
-    origin = _Iterate(jnp.zeros_like(weights), jnp.zeros_like(weights))
+    origin = _Move(jnp.zeros_like(weights), jnp.zeros_like(weights))
     enough = accuracy**2 * jnp.sum(scale * proximal(origin, one) ** 2)
     first = jnp.equal(problem.l1, 0), zero, zero, one, 0 * one, origin, origin  # type: ignore[arg-type]
     _, count, *_, found, _ = lax.while_loop(lambda x: ~x[0] & (x[1] < most), iterate, first)

@@ -9,14 +9,14 @@ from jax import Array
 from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.methods.lazy import Iterate
-from gdlab.model.dense import take_rows
+from gdlab.model.features.dense import take_rows
 from gdlab.model.problem import Problem
 
 # For a batch of up to this many rows, comparing all pairs takes less time than sorting.
 MOST_COMPARED = 128
 
 
-class Anchored(NamedTuple):
+class SvrgState(NamedTuple):
     iterate: Iterate  # its mean is the loss's gradient at the anchor, on all rows
     anchor: Array
 
@@ -28,21 +28,21 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
     """
     needs.numbers(inner_steps=inner_steps)
 
-    def init(weights: Array, problem: Problem) -> Anchored:
+    def init(weights: Array, problem: Problem) -> SvrgState:
         needs.data(problem, "svrg")
-        return Anchored(Iterate.of(weights, problem, jnp.zeros_like(weights)), weights)
+        return SvrgState(Iterate.of(weights, problem, jnp.zeros_like(weights)), weights)
 
-    def move_anchor(state: Anchored, turn: Turn) -> Step:
+    def move_anchor(state: SvrgState, turn: Turn) -> Step:
         weights = state.iterate.weights(turn.weights)
         mean = replace(turn.problem, l2=None).gradient(weights)
-        return Step(weights, Anchored(Iterate.of(weights, turn.problem, mean), weights), 1)
+        return Step(weights, SvrgState(Iterate.of(weights, turn.problem, mean), weights), 1)
 
-    def step(state: Anchored, turn: Turn) -> Step:
+    def step(state: SvrgState, turn: Turn) -> Step:
         (iterate, anchor), rows, loss = state, turn.batch.rows, turn.batch.loss
         assert rows is not None and loss is not None
         now, then = (loss.slopes(z, rows.labels) for z in iterate.scores(turn, anchor))
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), rows.weigh(now - then))
-        return Step(stored, Anchored(iterate, anchor), turn.share)
+        return Step(stored, SvrgState(iterate, anchor), turn.share)
 
     period = None if inner_steps is None else lambda problem: inner_steps
     return Method(
@@ -50,7 +50,7 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
     )
 
 
-class Table(NamedTuple):
+class SagaState(NamedTuple):
     iterate: Iterate  # its mean is the loss's gradient, made of the slopes
     slopes: Array  # each row's, when it was last drawn
 
@@ -61,12 +61,12 @@ def saga(learning_rate: Rate) -> Method:
     Defazio, Bach and Lacoste-Julien, NeurIPS 2014. A row's gradient is stored as its slope alone.
     """
 
-    def init(weights: Array, problem: Problem) -> Table:
+    def init(weights: Array, problem: Problem) -> SagaState:
         needs.data(problem, "saga")
         slopes = jnp.zeros_like(weights, shape=(problem.padded_rows, *weights.shape[1:]))
-        return Table(Iterate.of(weights, problem, jnp.zeros_like(weights)), slopes)
+        return SagaState(Iterate.of(weights, problem, jnp.zeros_like(weights)), slopes)
 
-    def step(table: Table, turn: Turn) -> Step:
+    def step(table: SagaState, turn: Turn) -> Step:
         rows, drawn, loss = turn.batch.rows, turn.rows, turn.problem.loss
         assert rows is not None and loss is not None and drawn is not None
         unscaled = turn.problem.batch(drawn, 1).rows
@@ -81,12 +81,12 @@ def saga(learning_rate: Rate) -> Method:
         stored, iterate = table.iterate.descend(
             turn, turn.rate(learning_rate), rows.weigh(change), unscaled.weigh(once)
         )
-        return Step(stored, Table(iterate, stored_slopes))
+        return Step(stored, SagaState(iterate, stored_slopes))
 
     return Method(init, step, _weights, takes_l1=True, random=False)
 
 
-def _weights(stored: Array, state: Anchored | Table, problem: Problem) -> Array:
+def _weights(stored: Array, state: SvrgState | SagaState, problem: Problem) -> Array:
     return state.iterate.weights(stored)
 
 

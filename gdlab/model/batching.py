@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from gdlab.model.kernels import in_place_if
+from gdlab.model.hints import in_place_if
 
 
 def runs_last(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from gdlab.model.batching import runs_last
-from gdlab.model.dense import Dense
-from gdlab.model.kernels import FOR_CPU, at, kernel_loop, put
+from gdlab.model.features.dense import Dense
+from gdlab.model.features.sparse import Pieces, Sparse
+from gdlab.model.hints import FOR_CPU, at, kernel_loop, put
 from gdlab.model.problem import Problem, Rows
-from gdlab.model.sparse import Pieces, Sparse
 
 # A block's rows are a multiple of this, so a sample is the same however the rows are split.
 STRIDE = 8

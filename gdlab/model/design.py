@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gdlab.blas import blas_threads_for
+from gdlab.system.blas import blas_threads_for
 
 BLOCK_ENTRIES = 1 << 17
 # Past this width a Gram matrix costs more than the few dozen products of an iterative solver.

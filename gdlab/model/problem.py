@@ -12,10 +12,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from gdlab.model.batching import runs_last
-from gdlab.model.dense import Dense, take_rows
-from gdlab.model.kernels import at
+from gdlab.model.features.dense import Dense, take_rows
+from gdlab.model.features.sparse import Sparse, SparseBatch
+from gdlab.model.hints import at
 from gdlab.model.losses import Loss
-from gdlab.model.sparse import Sparse, SparseBatch
 
 STATIC = {"static": True}
 

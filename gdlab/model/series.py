@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.kernels import FOR_CPU
+from gdlab.model.hints import FOR_CPU
 
 # The first part has so few digits that its product with any exponent is exact.
 LN2_HIGH = 0.693359375

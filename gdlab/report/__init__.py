@@ -1,0 +1,1 @@
+"""The summary, the figures and the page, drawn from stored results alone."""

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gdlab import words
-from gdlab.report import failures, labels
-from gdlab.report.selection import Ranking
-from gdlab.store.conventions import OTHER_AIMS
+from gdlab.results import failures, labels
+from gdlab.results.conventions import OTHER_AIMS
+from gdlab.results.selection import Ranking
 
 MAX_FAR_NOTES = 3
 MAX_NAMED = 12

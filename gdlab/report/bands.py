@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gdlab.report.scoring import MAXIMISED
-from gdlab.store import run_positions
+from gdlab.results.scoring import MAXIMISED
+from gdlab.results.store import run_positions
 
 QUANTILES = (0.1, 0.5, 0.9)
 # Stands for a diverged run's value. Unlike infinity it can be interpolated, and so ranked.
@@ -22,7 +22,7 @@ class Band:
     high: np.ndarray
 
 
-class Curves:
+class Bands:
     """The curves of some runs, sorted once so that any setting's are quick to find."""
 
     def __init__(self, curves: pd.DataFrame, runs: pd.DataFrame, x: str, y: str) -> None:

@@ -12,13 +12,13 @@ from matplotlib.lines import Line2D
 from gdlab import words
 from gdlab.errors import InputError, unknown_name
 from gdlab.report import style
-from gdlab.report.bands import WORST, Band, Curves
-from gdlab.report.progress import CLOCKS
-from gdlab.report.scoring import MAXIMISED
-from gdlab.report.selection import MAX_COMPARED, Ranking
+from gdlab.report.bands import WORST, Band, Bands
 from gdlab.report.style import Entry, Picture
 from gdlab.report.theory import gd_bound
-from gdlab.store import Stored
+from gdlab.results.convergence import CLOCKS
+from gdlab.results.scoring import MAXIMISED
+from gdlab.results.selection import MAX_COMPARED, Ranking
+from gdlab.results.store import Stored
 
 MAX_NAMED = 21
 
@@ -103,7 +103,7 @@ def draw(
 ) -> list[Entry]:
     """Draws a band for each setting, and returns what the legend should say."""
     runs = ranking.runs[ranking.runs["counted"] & ranking.runs["setting"].isin(settings.index)]
-    curves = Curves(ranking.stored.table("curves"), runs, x, y)
+    curves = Bands(ranking.stored.table("curves"), runs, x, y)
     members = runs.groupby("setting").indices
     bands = {i: band for i in settings.index if (band := curves.band(members[i]))}
     if not bands:

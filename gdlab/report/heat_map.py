@@ -9,10 +9,11 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 
 from gdlab import words
-from gdlab.report import curves, labels, style
-from gdlab.report.scoring import MAXIMISED
-from gdlab.report.selection import Ranking
+from gdlab.report import curves, style
 from gdlab.report.style import Entry, Picture
+from gdlab.results import labels
+from gdlab.results.scoring import MAXIMISED
+from gdlab.results.selection import Ranking
 
 MAX_HEAT_MAPS = 3
 MAX_CELLS = 1_000_000

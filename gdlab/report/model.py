@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gdlab import words
-from gdlab.report import labels, style
-from gdlab.report.geometry import MAX_WEIGHTS, influence
-from gdlab.report.selection import Ranking
+from gdlab.report import style
 from gdlab.report.style import Picture
+from gdlab.results import labels
+from gdlab.results.geometry import MAX_WEIGHTS, influence
+from gdlab.results.selection import Ranking
 
 MAX_CLASSES_NAMED = 12
 

@@ -16,9 +16,9 @@ import numpy as np
 from gdlab import words
 from gdlab.report import advice, curves, model, planes, style, summary, sweeps, tables
 from gdlab.report.heat_map import heat_maps
-from gdlab.report.selection import Ranking
 from gdlab.report.style import Picture
-from gdlab.store import Stored, write_atomically, writing
+from gdlab.results.selection import Ranking
+from gdlab.results.store import Stored, write_atomically, writing
 
 MAX_PROBLEMS = 3
 TWO_WEIGHTS = "two weights (with two features, set model.intercept: false)"

@@ -55,9 +55,9 @@ def serve() -> None:
         os._exit(1)  # the first process is gone, and another may be writing the folder by now
 
     collector.collect_seldom()
-    from gdlab import store
     from gdlab.report import style
     from gdlab.report.page import write_report
+    from gdlab.results import store
 
     with style.house_style():
         style.render(style.picture("", "", style.axes()).figure)  # loads the fonts and backends

@@ -13,10 +13,11 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
 from gdlab import words
-from gdlab.report import curves, labels, style
-from gdlab.report.geometry import class_scores, monomials, path_of
-from gdlab.report.selection import Ranking
+from gdlab.report import curves, style
 from gdlab.report.style import Entry, Picture
+from gdlab.results import labels
+from gdlab.results.geometry import class_scores, monomials, path_of
+from gdlab.results.selection import Ranking
 
 MAX_FRAMES = 40
 GRID = 250

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gdlab import words
-from gdlab.report import advice, labels, tables
-from gdlab.report.selection import Ranking
-from gdlab.store import Stored, count_runs
+from gdlab.report import advice, tables
+from gdlab.results import labels
+from gdlab.results.selection import Ranking
+from gdlab.results.store import Stored, count_runs
 
 WIDTH = 100
 MAX_DATA_SETS = 8

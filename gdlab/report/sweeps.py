@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from gdlab.report import curves, labels, style
+from gdlab.report import curves, style
 from gdlab.report.bands import Band, final_band
-from gdlab.report.scoring import ACROSS_PROBLEMS
-from gdlab.report.selection import Ranking
 from gdlab.report.style import Entry, Picture
+from gdlab.results import labels
+from gdlab.results.scoring import ACROSS_PROBLEMS
+from gdlab.results.selection import Ranking
 
 RATE_KEYS = ("learning_rate", "learning_rate.init_value", "learning_rate.peak_value")
 MAX_MARKED = 40

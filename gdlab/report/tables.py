@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gdlab import words
-from gdlab.report import labels
-from gdlab.report.scoring import HELD_OUT
-from gdlab.report.selection import Ranking
+from gdlab.results import labels
+from gdlab.results.scoring import HELD_OUT
+from gdlab.results.selection import Ranking
 
 SHOWN = (
     "objective",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.report import labels
+from gdlab.results import labels
 
 # Any other key, such as momentum or a line search, changes the method that the theorems are about.
 HARMLESS = (

@@ -1,0 +1,1 @@
+"""Checks gradients against answers that do not come from autodiff."""

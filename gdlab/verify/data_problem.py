@@ -20,7 +20,7 @@ from gdlab.model.problem import Problem
 from gdlab.verify import losses
 from gdlab.verify.diagnosis import Clues, diagnosed
 from gdlab.verify.forward import NO_FORWARD_MODE, lacks_forward_mode, slope_and_product
-from gdlab.verify.probes import Check, Point, Probe, coordinate_names
+from gdlab.verify.probes import Check, Probe, ProbePoint, coordinate_names
 from gdlab.verify.reference import CLOSED_FORM, LARGEST_SCORE, Reference
 from gdlab.verify.taylor import Line
 
@@ -46,7 +46,7 @@ class DataProblem:
         self._name = coordinate_names(features, design.intercept, design.weights_shape)
         self._known: dict[tuple[str, int], Probe] = {}
 
-    def points(self, trained: Sequence[Point]) -> list[Point]:
+    def points(self, trained: Sequence[ProbePoint]) -> list[ProbePoint]:
         within = [p for p in trained if self.reference.largest_score(p.weights) <= self.reach]
         return self.reference.points(self.reach) + within
 
@@ -56,10 +56,10 @@ class DataProblem:
             self._name, self.form.dtype, design.intercept * self.form.outputs, design.n, l2
         )
 
-    def gradient(self, point: Point, l2: float) -> Probe:
+    def gradient(self, point: ProbePoint, l2: float) -> Probe:
         return self.reference.with_l2(self._remembered(self.reference.gradient, point), l2)
 
-    def value(self, point: Point, l2: float) -> Probe:
+    def value(self, point: ProbePoint, l2: float) -> Probe:
         probe = self._remembered(self.reference.value, point)
         penalty = l2 / 2 * np.sum(self.reference.penalised(point.weights) ** 2)
         allowed = (32 + self.form.size) * self.reference.epsilon * penalty
@@ -67,13 +67,13 @@ class DataProblem:
             point, probe.expected + penalty, probe.size + penalty, probe.tolerance + allowed
         )
 
-    def _remembered(self, make: Callable[[Point], Probe], point: Point) -> Probe:
+    def _remembered(self, make: Callable[[ProbePoint], Probe], point: ProbePoint) -> Probe:
         key = make.__name__, id(point)  # the probe keeps its point alive
         if key not in self._known:
             self._known[key] = make(point)
         return self._known[key]
 
-    def checks(self, problem: Problem, points: Sequence[Point], l2: float) -> list[Check]:
+    def checks(self, problem: Problem, points: Sequence[ProbePoint], l2: float) -> list[Check]:
         """`problem` holds the same rows on a device."""
         reference, dtype = self.reference, self.form.dtype
         problem = replace(problem, l2=np.array(l2, dtype) if l2 else None)  # type: ignore[arg-type]
@@ -130,7 +130,7 @@ class DataProblem:
             weights
         )
 
-    def _per_row(self, point: Point) -> Probe:
+    def _per_row(self, point: ProbePoint) -> Probe:
         rows, X = self._sample
         part = self.reference.on_rows(rows, 1.0)
         slopes, size, moved = part.slopes(point.weights)
@@ -141,7 +141,7 @@ class DataProblem:
         tolerance = outer(terms, 32 * part.epsilon * size + moved) + np.finfo(part.dtype).tiny
         return Probe(point, outer(X, slopes), outer(terms, size), tolerance)
 
-    def _hessian(self, points: Sequence[Point]) -> Check:
+    def _hessian(self, points: Sequence[ProbePoint]) -> Check:
         """The matrix itself, on the sample's fullest columns, which keeps it small."""
         (rows, X), dtype = self._sample, self.form.dtype
         labels = self.reference.design.y[rows]

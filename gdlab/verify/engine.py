@@ -14,9 +14,9 @@ from jax import Array
 
 from gdlab import words
 from gdlab.engine import tiles
+from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import fetch
 from gdlab.engine.measure import MEASURES
-from gdlab.engine.resident import Resident
 from gdlab.engine.sampling import Sampler, steps_per_epoch
 from gdlab.engine.training import Tile, Training
 from gdlab.methods.base import Method, Step, Turn
@@ -25,7 +25,7 @@ from gdlab.model.problem import Problem
 from gdlab.verify.data_problem import DataProblem
 from gdlab.verify.diagnosis import diagnosed
 from gdlab.verify.objective_problem import ObjectiveProblem
-from gdlab.verify.probes import Check, Point, Probe
+from gdlab.verify.probes import Check, Probe, ProbePoint
 
 Subject = DataProblem | ObjectiveProblem
 LEAST_STEPS_TRAINED, EPOCHS_TRAINED = 16, 2
@@ -54,7 +54,7 @@ class _Unmeasured(Training):
     measured = False
 
 
-def _trained(tile: Tile, data: Resident, measured: bool = False) -> Training:
+def _trained(tile: Tile, data: DeviceData, measured: bool = False) -> Training:
     training = (Training if measured else _Unmeasured)(replace(tile, timed=False), data)
     training.pace = training.total + 1
     while not training.done:
@@ -62,7 +62,7 @@ def _trained(tile: Tile, data: Resident, measured: bool = False) -> Training:
     return training
 
 
-def trained_points(tile: Tile, data: Resident) -> list[Point]:
+def trained_points(tile: Tile, data: DeviceData) -> list[ProbePoint]:
     """Weights from the first steps of a run of the first stream: the one that goes a median way."""
     steps = max(EPOCHS_TRAINED * tile.epoch, LEAST_STEPS_TRAINED)
     records = np.array([0, 1, steps // 4, steps])
@@ -70,7 +70,7 @@ def trained_points(tile: Tile, data: Resident) -> list[Point]:
     paths = curves.iterates[: tile.weights.shape[1]].astype(np.float64)
     run = np.argsort(np.abs(paths).reshape(len(paths), -1).max(axis=1))[(len(paths) - 1) // 2]
     return [
-        Point(f"step {step} of training", "ordinary", weights)
+        ProbePoint(f"step {step} of training", "ordinary", weights)
         for step, weights in zip(curves.step[run], paths[run], strict=True)
         if step and np.isfinite(weights).all()
     ]
@@ -92,8 +92,11 @@ def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
 
 
 def _rounds(
-    tile: Tile, build: Callable[[Array], Method], points: Sequence[Point], streams: Sequence[int]
-) -> Iterator[tuple[Tile, dict[tuple[int, int], Point]]]:
+    tile: Tile,
+    build: Callable[[Array], Method],
+    points: Sequence[ProbePoint],
+    streams: Sequence[int],
+) -> Iterator[tuple[Tile, dict[tuple[int, int], ProbePoint]]]:
     """Tiles that between them start from every point, and the point of each run to look at."""
     group = replace(tile.group, build=build, numbers=1)
     settings = tile.settings._replace(
@@ -125,7 +128,7 @@ def _shape(tile: Tile) -> str:
 
 
 def check_tile(
-    tile: Tile, data: Resident, subjects: Mapping[int, Subject], points: Sequence[Point]
+    tile: Tile, data: DeviceData, subjects: Mapping[int, Subject], points: Sequence[ProbePoint]
 ) -> list[Check]:
     """The mean gradient of an epoch, in the streams that have a subject."""
     subject, size = next(iter(subjects.values())), tile.group.batch_size
@@ -163,7 +166,9 @@ def _with_norm(value: Probe, gradient: Probe) -> Probe:
     return Probe(value.point, *(np.r_[first, np.linalg.norm(second)] for first, second in pairs))
 
 
-def check_lazy(tile: Tile, data: Resident, subject: DataProblem, points: Sequence[Point]) -> Check:
+def check_lazy(
+    tile: Tile, data: DeviceData, subject: DataProblem, points: Sequence[ProbePoint]
+) -> Check:
     """Each move of the lazy sparse update, as a gradient at the weights that it started from."""
     reference, probes, found = subject.reference, [], []
     streams, runs = tile.weights.shape[:2]
@@ -194,7 +199,12 @@ def check_lazy(tile: Tile, data: Resident, subject: DataProblem, points: Sequenc
 
 
 def _moves(
-    subject: DataProblem, start: Point, path: np.ndarray, sampler: Sampler, rate: float, l2: float
+    subject: DataProblem,
+    start: ProbePoint,
+    path: np.ndarray,
+    sampler: Sampler,
+    rate: float,
+    l2: float,
 ) -> Iterator[tuple[Probe, np.ndarray]]:
     """Each step is judged from where the engine's last one ended, so no error is amplified."""
     for rows, before, after in zip(sampler.batches(0, LAZY_STEPS), path, path[1:], strict=False):

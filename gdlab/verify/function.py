@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.errors import InputError
-from gdlab.verify.probes import Point, Probe
+from gdlab.verify.probes import Probe, ProbePoint
 from gdlab.verify.taylor import WIDE_LADDER, Line
 
 POINTS_AT_ONCE = 32
@@ -107,7 +107,9 @@ class Function:
     def autodiff(self, x: np.ndarray) -> np.ndarray:
         return self.flat.ravel(jax.tree.leaves(jax.grad(self.f)(self.flat.tree(x))))
 
-    def by_differences(self, point: Point, coordinates: np.ndarray, allowed: np.ndarray) -> Probe:
+    def by_differences(
+        self, point: ProbePoint, coordinates: np.ndarray, allowed: np.ndarray
+    ) -> Probe:
         """The gradient along these coordinates from values alone. The rest stays unknown."""
         x = point.weights
         expected, error = np.zeros_like(x), np.full_like(x, np.inf)
@@ -133,7 +135,7 @@ class Function:
             return np.full_like(x, np.nan)  # such as a while loop, which has no reverse mode
 
     def rounding(
-        self, points: list[Point], gradients: list[np.ndarray]
+        self, points: list[ProbePoint], gradients: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The size of each coordinate's terms, and how far rounding may move their sum."""
         epsilon, x = float(np.finfo(self.dtype).eps), points[0].weights

@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdlab.engine import forks, nans
+from gdlab.engine import nans
 from gdlab.errors import InputError
+from gdlab.system import forks
 from gdlab.verify.calling import as_numbers, call
 from gdlab.verify.diagnosis import Clues, diagnose
 from gdlab.verify.findings import Diagnosis, Finding
 from gdlab.verify.function import Flat, Function
-from gdlab.verify.probes import Point, Probe, compare
+from gdlab.verify.probes import Probe, ProbePoint, compare
 from gdlab.verify.taylor import Line, Taylor
 
 NEIGHBOURS = 3
@@ -82,11 +83,11 @@ class _Check:
         self.clues = Clues(self.flat.name, function.dtype, int(may_have_intercept))
 
     def report(self) -> GradientReport:
-        points = [Point("x", "special", self.flat.x), *self._neighbours()]
+        points = [ProbePoint("x", "special", self.flat.x), *self._neighbours()]
         found = [self._claimed(point.weights) for point in points]
         if not all(np.isfinite(each).all() for each in found[1:]) or len(points) == 1:
             # What works on a smaller scale has overflowed.
-            small = [Point("x / 1024", "ordinary", self.flat.rounded(self.flat.x / 1024))]
+            small = [ProbePoint("x / 1024", "ordinary", self.flat.rounded(self.flat.x / 1024))]
             if (
                 self._finite(small[0].weights)
                 and np.isfinite(self._claimed(small[0].weights)).all()
@@ -140,7 +141,7 @@ class _Check:
             ok, " ".join(words), diagnosis.kinds, worst.error, worst.tolerance, tests[0]
         )
 
-    def _neighbours(self) -> list[Point]:
+    def _neighbours(self) -> list[ProbePoint]:
         """Points near x. They keep its signs, and f its order of magnitude, so as to be valid."""
         x, value, points = self.flat.x, self.function.value, []
         radii = 0.25 / 4.0 ** np.arange(24)
@@ -149,7 +150,7 @@ class _Check:
             values = self.function.values(len(radii), lambda i, v=moves: x + radii[i] * v)  # type: ignore[misc]
             for radius in radii[np.abs(values - value) <= max(abs(value), 1)][:1]:
                 points.append(
-                    Point("a point near x", "ordinary", self.flat.rounded(x + radius * moves))
+                    ProbePoint("a point near x", "ordinary", self.flat.rounded(x + radius * moves))
                 )
         return points
 

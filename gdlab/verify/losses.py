@@ -10,7 +10,7 @@ from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
 from gdlab.model.losses import Loss
 from gdlab.verify import secants
-from gdlab.verify.probes import Check, Point, Probe
+from gdlab.verify.probes import Check, Probe, ProbePoint
 from gdlab.verify.reference import LARGEST_SCORE, Formulas
 
 SCORES = np.array([0, 2.0**-20, 0.375, 1.5, 5, 10, 20, 40, 80, 200, 400, LARGEST_SCORE])
@@ -111,7 +111,7 @@ def check_closed_form(loss: Loss, classes: int, dtype: str) -> list[Check]:
     for name, against, expected, result in rows:
         probes = [
             Probe(
-                Point(f"scores of ±{score:.3g}", "ordinary", scores[0]),
+                ProbePoint(f"scores of ±{score:.3g}", "ordinary", scores[0]),
                 right,
                 np.abs(right) + tiny / epsilon,
                 (32 + classes + 2 * score) * epsilon * (np.abs(right) + tiny / epsilon),

@@ -13,7 +13,7 @@ from gdlab.verify.diagnosis import Clues, diagnosed
 from gdlab.verify.forward import NO_FORWARD_MODE, lacks_forward_mode, slope_and_product
 from gdlab.verify.function import RELATIVE_TOLERANCE, Flat, Function
 from gdlab.verify.gradient import check_gradient
-from gdlab.verify.probes import Check, Point, Probe
+from gdlab.verify.probes import Check, Probe, ProbePoint
 
 
 class ObjectiveProblem:
@@ -22,25 +22,25 @@ class ObjectiveProblem:
     def __init__(self, form: Form, start: np.ndarray) -> None:
         assert form.function is not None
         self.form, self.f = form, jax.jit(form.function)
-        self.start = Point("model.init", "special", self._rounded(start))
+        self.start = ProbePoint("model.init", "special", self._rounded(start))
         self._function(self.start)  # refuses a start at which the objective is not finite
 
     def _rounded(self, weights: np.ndarray) -> np.ndarray:
         return weights.astype(self.form.dtype).astype(np.float64)
 
-    def _function(self, point: Point) -> Function:
+    def _function(self, point: ProbePoint) -> Function:
         return Function(self.f, Flat(point.weights.astype(self.form.dtype)))
 
-    def points(self, trained: Sequence[Point]) -> list[Point]:
+    def points(self, trained: Sequence[ProbePoint]) -> list[ProbePoint]:
         """The start, and those of the usual points that lie where the objective is defined."""
         around = self._function(self.start)
         x = self.start.weights
         others = [
-            Point("a random point", "ordinary", self._rounded(x + radius * around.direction()))
+            ProbePoint("a random point", "ordinary", self._rounded(x + radius * around.direction()))
             for radius in (0.1, 0.5, 0.9)
         ]
         if x.any() and np.isfinite(around.autodiff(0 * x)).all():
-            others.append(Point("w = 0", "special", 0 * x))
+            others.append(ProbePoint("w = 0", "special", 0 * x))
         values = [(p, self.f(p.weights.astype(self.form.dtype))) for p in (*others, *trained)]
         moderate = np.sqrt(np.finfo(self.form.dtype).max)
         return [self.start] + [point for point, value in values if abs(value) < moderate]
@@ -48,14 +48,14 @@ class ObjectiveProblem:
     def clues(self, l2: float | None) -> Clues:
         return Clues(lambda i: f"w[{i}]", self.form.dtype, 0, l2=l2)
 
-    def gradient(self, point: Point, l2: float) -> Probe:
+    def gradient(self, point: ProbePoint, l2: float) -> Probe:
         function = self._function(point)
         expected, pull = function.autodiff(point.weights), l2 * point.weights
         size, allowed = function.rounding([point], [expected])
         allowed += RELATIVE_TOLERANCE[self.form.dtype] * np.abs(pull)
         return Probe(point, expected + pull, size + np.abs(pull), allowed)
 
-    def value(self, point: Point, l2: float) -> Probe:
+    def value(self, point: ProbePoint, l2: float) -> Probe:
         function, w = self._function(point), point.weights
         penalty = l2 / 2 * w @ w
         size = abs(function.value) + penalty + np.abs(function.autodiff(w)) @ np.abs(w)
@@ -63,7 +63,7 @@ class ObjectiveProblem:
         tolerance = RELATIVE_TOLERANCE[self.form.dtype] * size + 8 * noise
         return Probe(point, *np.array([[function.value + penalty], [size], [tolerance]]))
 
-    def checks(self, problem: Problem, points: Sequence[Point], l2: float) -> list[Check]:
+    def checks(self, problem: Problem, points: Sequence[ProbePoint], l2: float) -> list[Check]:
         dtype = self.form.dtype
         problem = replace(problem, l2=np.array(l2, dtype) if l2 else None)  # type: ignore[arg-type]
         probes = [self.gradient(point, l2) for point in points]

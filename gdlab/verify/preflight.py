@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array, lax
 from scipy import sparse
 
-from gdlab.blas import one_blas_thread
 from gdlab.engine.groups import Form
 from gdlab.engine.programs import Jit
 from gdlab.errors import GradientMismatch
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout, lay_out
+from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.problem import Problem
+from gdlab.system.blas import one_blas_thread
 from gdlab.verify import losses, secants
-from gdlab.verify.probes import Point, compare
+from gdlab.verify.probes import ProbePoint, compare
 from gdlab.verify.reference import CLOSED_FORM, Reference
 
 SAMPLE_ROWS = 63
@@ -50,7 +50,7 @@ def check_on_data(design: Design, form: Form, analytic: bool, start: np.ndarray)
         reach = np.sqrt(np.finfo(form.dtype).max) if analytic else losses.SLOPE_SCORES.max()
         probes, found = [], []
         for weights in (reference.rounded(start), reference.random(np.random.default_rng(0), 2)):
-            probe = reference.gradient(Point("", "ordinary", weights))
+            probe = reference.gradient(ProbePoint("", "ordinary", weights))
             # A start that overflows makes a diverged run, not a wrong gradient.
             moderate = reference.magnitudes.times(np.abs(weights)).max() < reach
             if moderate and np.isfinite(probe.tolerance.astype(form.dtype)).all():

@@ -13,7 +13,7 @@ Place = Literal["ordinary", "special", "large"]
 
 
 @dataclass(frozen=True)
-class Point:
+class ProbePoint:
     name: str
     place: Place
     weights: np.ndarray
@@ -23,7 +23,7 @@ class Point:
 class Probe:
     """The arrays have one shape. A coordinate whose answer is unknown has an infinite tolerance."""
 
-    point: Point
+    point: ProbePoint
     expected: np.ndarray
     size: np.ndarray  # of the terms that were added up, which is what rounding is relative to
     tolerance: np.ndarray

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gdlab.model import closed_form
 from gdlab.model.design import Design
-from gdlab.verify.probes import Point, Probe
+from gdlab.verify.probes import Probe, ProbePoint
 
 LARGEST_SCORE = 800.0
 
@@ -91,16 +91,18 @@ class Reference:
     def largest_score(self, weights: np.ndarray) -> float:
         return float(np.abs(self.design.times(weights)).max())
 
-    def points(self, reach: float = LARGEST_SCORE) -> list[Point]:
+    def points(self, reach: float = LARGEST_SCORE) -> list[ProbePoint]:
         """Zero, random points, and points with scores out to ±`reach`."""
         rng = np.random.default_rng(0)
-        points = [Point("w = 0", "special", np.zeros(self.design.weights_shape))]
+        points = [ProbePoint("w = 0", "special", np.zeros(self.design.weights_shape))]
         for score in (2.0, 4.0, 8.0):
-            points.append(Point("a random point", "ordinary", self.random(rng, min(score, reach))))
+            points.append(
+                ProbePoint("a random point", "ordinary", self.random(rng, min(score, reach)))
+            )
         far = self.random(rng, 1)
         for score in (min(40, reach), reach, -reach):
             points.append(
-                Point(f"scores up to ±{abs(score):g}", "large", self.rounded(score * far))
+                ProbePoint(f"scores up to ±{abs(score):g}", "large", self.rounded(score * far))
             )
         return points
 
@@ -121,11 +123,11 @@ class Reference:
         tolerance = probe.tolerance + self.summing * np.abs(pull)
         return Probe(probe.point, probe.expected + pull, probe.size + np.abs(pull), tolerance)
 
-    def gradient(self, point: Point) -> Probe:
+    def gradient(self, point: ProbePoint) -> Probe:
         """Of the data's term."""
         return self._summed(point, *self.slopes(point.weights))
 
-    def value(self, point: Point) -> Probe:
+    def value(self, point: ProbePoint) -> Probe:
         scores, doubt = self._scores(point.weights)
         labels, shares = self.design.y, self.design.shares
         losses = self.formulas.losses(scores, labels)
@@ -134,7 +136,7 @@ class Reference:
         tolerance = self.summing * size + shares @ moved
         return Probe(point, *np.array([[shares @ losses], [size], [tolerance]]))
 
-    def hessian_vector(self, point: Point, vector: np.ndarray) -> Probe:
+    def hessian_vector(self, point: ProbePoint, vector: np.ndarray) -> Probe:
         scores, doubt = self._scores(point.weights)
         labels, times = self.design.y, self.formulas.curvatures_times
         products = times(scores, labels, self.design.times(vector))
@@ -174,7 +176,9 @@ class Reference:
         terms = terms if terms.ndim == 1 else terms.max(axis=1, keepdims=True)
         return self.design.times(weights), self._dot * terms
 
-    def _summed(self, point: Point, rows: np.ndarray, size: np.ndarray, moved: np.ndarray) -> Probe:
+    def _summed(
+        self, point: ProbePoint, rows: np.ndarray, size: np.ndarray, moved: np.ndarray
+    ) -> Probe:
         shares = self.design.shares
         expected = self.design.transposed_times((rows.T * shares).T)
         size, moved = (self.magnitudes.transposed_times((x.T * shares).T) for x in (size, moved))

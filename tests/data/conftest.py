@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from gdlab.data import collection
 from gdlab.data.loading import load
+from gdlab.data.readers import collection
 from gdlab.data.spec import DataSpec
 
 

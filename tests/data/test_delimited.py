@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.data import delimited
+from gdlab.data.readers import delimited
 
 WORDS = ["north", "south east", "a, b", "Zürich", 'the "west"']
 

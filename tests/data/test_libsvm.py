@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.data import files, libsvm
 from gdlab.data.loading import load
+from gdlab.data.readers import files, libsvm
 from gdlab.data.spec import DataSpec
 
 PACK = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
@@ -87,7 +87,8 @@ def test_heavy_libraries_stay_unimported(write):
     path = write("1 1:1\n0 2:1\n", "set")
     script = f"""
 import sys
-from gdlab.data.loading import DataSpec, load
+from gdlab.data.loading import DataSpec
+from gdlab.data.loading import load
 from gdlab.data.generators import logistic
 for spec in DataSpec({str(path)!r}), DataSpec(name="digits"), DataSpec(generator=logistic):
     load(spec).split()

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from gdlab import InputError
-from gdlab.data import ranges
 from gdlab.data.encoding import read_for_prediction
 from gdlab.data.loading import load
+from gdlab.data.readers import ranges
 from gdlab.data.spec import DataSpec
 from gdlab.data.suggest import suggest
 

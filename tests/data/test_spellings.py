@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.data import delimited
 from gdlab.data.encoding import read_for_prediction
 from gdlab.data.loading import load
+from gdlab.data.readers import delimited
 from gdlab.data.spec import DataSpec
 
 # Odds of 1 to 3 in the first two groups of 20 rows, and of 3 to 1 in the last.

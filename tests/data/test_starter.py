@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import gdlab
 from gdlab import InputError
+from gdlab.config.starter import starter
+from gdlab.config.study import load_study
 from gdlab.data.loading import load
 from gdlab.data.suggest import suggest
-from gdlab.experiment.starter import starter
-from gdlab.experiment.study import load_study
 
 RNG = np.random.default_rng(0)
 COLUMNS = {

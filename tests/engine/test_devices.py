@@ -11,14 +11,14 @@ import pytest
 from scipy.special import expit
 
 import gdlab
+from gdlab.config.study import load_study
 from gdlab.engine import devices, measure, tiles, training
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import probe
-from gdlab.experiment.device_choice import devices_for
-from gdlab.experiment.grouping import plan_jobs
-from gdlab.experiment.planning import Planner
-from gdlab.experiment.study import load_study
-from gdlab.model import layout
+from gdlab.model.features import layout
+from gdlab.study.device_choice import devices_for
+from gdlab.study.grouping import plan_jobs
+from gdlab.study.planning import Planner
 from tests import plain
 from tests.commands import assert_same_tables, finish, start
 from tests.gpu import studies
@@ -177,7 +177,7 @@ def as_if_on_a_gpu(monkeypatch):
         monkeypatch.setattr(devices, "_card_bytes", lambda _: 8 << 30)
         monkeypatch.setattr(tiles, "CACHED_NUMBERS", 1 << 40)
         monkeypatch.setattr(
-            "gdlab.experiment.cases.choose_layout",
+            "gdlab.study.cases.choose_layout",
             lambda design, dtype, _, count: choose(design, dtype, "gpu", count),
         )
         return texts

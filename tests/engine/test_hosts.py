@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import gdlab
-from gdlab.experiment import cluster
+from gdlab.distributed import cluster
 from tests.commands import HASTY, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
 
@@ -23,7 +23,7 @@ RUN = "run", "study.yaml", "--no-report"
 HELD = f"""{HASTY}
 import os, time
 from gdlab.engine import hosts
-from gdlab.experiment import cluster
+from gdlab.distributed import cluster
 cluster.SECONDS_OF_SILENCE, checkpoints.interruption.GRACE_SECONDS = 4, 100
 advance = training.Training.advance
 

@@ -11,7 +11,7 @@ from experiments.benchmarks.grid import own_methods
 from gdlab.engine.patterns import LAPACK
 from gdlab.engine.rewriting import rewritten
 from gdlab.engine.sampling import Sampler
-from gdlab.model.kernels import equations
+from gdlab.model.hints import equations
 from tests import plain
 from tests.plain import close, sample, train, weights_of, with_ones
 

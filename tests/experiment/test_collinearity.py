@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import gdlab
-from gdlab.data.rows import Rows
-from gdlab.experiment.collinearity import collinear_groups
+from gdlab.data.rows import Examples
+from gdlab.study.collinearity import collinear_groups
 
 
 def groups(X, intercept=True, weights=None):
     return collinear_groups(
-        Rows(X, np.zeros(X.shape[0]), weights), "abcdefghij"[: X.shape[1]], intercept
+        Examples(X, np.zeros(X.shape[0]), weights), "abcdefghij"[: X.shape[1]], intercept
     )
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.experiment.document import read_document
-from gdlab.experiment.yaml_reader import read_yaml
+from gdlab.config.document import read_document
+from gdlab.config.yaml_reader import read_yaml
 
 
 @pytest.fixture

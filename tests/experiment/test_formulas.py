@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.experiment.formulas import evaluate, is_arithmetic, parse
+from gdlab.config.formulas import evaluate, is_arithmetic, parse
 
 NAMES = {"n": 100, "L": 4.0, "Lb": 5.0, "mu": 0.5, "steps": 90}
 

@@ -8,8 +8,8 @@ import pytest
 import statsmodels.api as sm
 
 import gdlab
-from gdlab.experiment import hosting, optima
-from gdlab.methods.optimum import newton
+from gdlab.optimum import newton
+from gdlab.study.judging import optima
 from tests import plain
 
 X, Y = plain.sample()

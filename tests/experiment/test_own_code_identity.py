@@ -14,10 +14,10 @@ from jax.extend.core import Jaxpr
 from scipy import sparse
 
 import gdlab
+from gdlab.config.study import load_study
 from gdlab.engine.devices import numerics
-from gdlab.experiment import user_code
-from gdlab.experiment.planning import Planner
-from gdlab.experiment.study import load_study
+from gdlab.study.identity import user_code
+from gdlab.study.planning import Planner
 from tests.plain import close, descend, sample, train, weights_of, with_ones
 
 DATA = sample()

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from gdlab import InputError
-from gdlab.experiment.plugins import find_plugin
-from gdlab.experiment.sources import one_study
+from gdlab.config.importing import one_study
+from gdlab.config.plugins import find_plugin
 
 
 @pytest.fixture

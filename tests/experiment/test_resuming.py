@@ -15,10 +15,10 @@ import pandas as pd
 import pytest
 
 import gdlab
-from gdlab import store
 from gdlab.engine.training import Training
-from gdlab.experiment import checkpoints, hosting
-from gdlab.experiment.interruption import deferred_interrupts
+from gdlab.results import store
+from gdlab.study import checkpoints
+from gdlab.system.interruption import deferred_interrupts
 from tests.commands import HASTY, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
 
@@ -74,7 +74,7 @@ def interrupt(config, calls, step, **options):
 # after a seeded operation on the folder: first among checkpoints, then among the tables' commits.
 KILLER = f"""{HASTY}
 import os, random, signal, sys, threading
-import optax, pyarrow.parquet, gdlab.experiment.runner
+import optax, pyarrow.parquet, gdlab.study.runner
 command, advance, rng = main, training.Training.advance, random.Random(0)
 checkpoints.SMALLEST_PIECE_BYTES = 2000
 
@@ -214,7 +214,7 @@ def test_a_signal_in_training_saves_the_step_that_the_next_command_names(number)
 
 
 def test_a_later_signal_does_not_wait_for_the_save(monkeypatch):
-    monkeypatch.setattr("gdlab.experiment.interruption.ECHO_SECONDS", 0)
+    monkeypatch.setattr("gdlab.system.interruption.ECHO_SECONDS", 0)
     before = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt), deferred_interrupts() as stop:
         signal.raise_signal(signal.SIGINT)
@@ -391,10 +391,10 @@ def main():
     assert status("disk/out") == 2 and len(gdlab.load("disk/out").runs) == 2
     training.Training.advance = advance
     os.remove("disk/filler")
-    commit = gdlab.store.Folder._commit
-    gdlab.store.Folder._commit = lambda *all_: (fill(), commit(*all_))
+    commit = gdlab.results.store.Folder._commit
+    gdlab.results.store.Folder._commit = lambda *all_: (fill(), commit(*all_))
     assert status("disk/out") == 2 and len(gdlab.load("disk/out").runs) == 2
-    gdlab.store.Folder._commit = commit
+    gdlab.results.store.Folder._commit = commit
     os.remove("disk/filler")
     assert status("disk/out") == 0
     shutil.copytree("disk/out", "out")

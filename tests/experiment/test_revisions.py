@@ -5,10 +5,10 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import gdlab
+from gdlab.config.study import load_study
 from gdlab.engine.devices import numerics
-from gdlab.experiment import revisions
-from gdlab.experiment.planning import Planner
-from gdlab.experiment.study import load_study
+from gdlab.study.identity import revisions
+from gdlab.study.planning import Planner
 from tests.plain import close, sample, weights_of
 
 X, Y = np.array([[0.0], [0], [1], [1]]), np.array([0, 1, 0, 1])

@@ -9,10 +9,10 @@ import optax
 import pytest
 
 import gdlab
+from gdlab.config.study import load_study
 from gdlab.errors import GradientMismatch
-from gdlab.experiment.preview import dry_run
-from gdlab.experiment.study import load_study
 from gdlab.model import losses
+from gdlab.study.preview import dry_run
 from tests.plain import close, descend, sample, train, weights_of, with_ones
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
+from gdlab.config.formulas import parse
+from gdlab.config.settings import Recording
+from gdlab.config.study import load_study
 from gdlab.data.generators import GENERATORS
-from gdlab.experiment.formulas import parse
-from gdlab.experiment.settings import Record
-from gdlab.experiment.study import load_study
 
 ROOT = Path(__file__).parents[2]
 
@@ -33,7 +33,7 @@ def test_defaults():
     (setting,) = study.settings
     assert (study.seeds, study.gap, study.device, study.select) == ((0,), True, "auto", None)
     assert (setting.method.use, setting.epochs, setting.steps) == ("newton", 100, None)
-    assert (setting.record, setting.tolerance) == (Record("even", 50, False), {})
+    assert (setting.record, setting.tolerance) == (Recording("even", 50, False), {})
     assert written(json.loads(json.dumps(study.config))) == [setting.written]
 
 
@@ -121,11 +121,11 @@ def test_a_methods_own_budget_wins_and_is_not_multiplied():
 @pytest.mark.parametrize(
     ("record", "expected"),
     [
-        (20, Record("even", 20, False)),
-        ({"weights": True}, Record("even", 50, True)),
-        ({"log": 200}, Record("log", 200, False)),
-        ({"every": 1, "weights": True}, Record("every", 1, True)),
-        ({"every": "epoch"}, Record("epoch", 1, False)),
+        (20, Recording("even", 20, False)),
+        ({"weights": True}, Recording("even", 50, True)),
+        ({"log": 200}, Recording("log", 200, False)),
+        ({"every": 1, "weights": True}, Recording("every", 1, True)),
+        ({"every": "epoch"}, Recording("epoch", 1, False)),
     ],
 )
 def test_record(record, expected):
@@ -274,7 +274,7 @@ def test_the_manuals_examples_load(tmp_path):
 
 def test_loading_imports_no_jax():
     code = (
-        "import sys; from gdlab.experiment.study import load_study;"
+        "import sys; from gdlab.config.study import load_study;"
         "load_study('configs/quickstart.yaml'); print({'jax', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"

@@ -5,9 +5,9 @@ import pytest
 from scipy import sparse
 
 import gdlab
-from gdlab import store
-from gdlab.experiment import optima
-from gdlab.methods.optimum.answers import OutOfTime
+from gdlab.optimum.answers import OutOfTime
+from gdlab.results import store
+from gdlab.study.judging import optima
 from tests.plain import sample
 
 X, Y = sample(120, 2000, density=0.02, classes=3)

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix
 
 import gdlab
-from gdlab.data.rows import Rows, Split
-from gdlab.experiment.views import views
+from gdlab.data.rows import Examples, Split
+from gdlab.study.views import views
 from tests.report.studies import descent, objective
 from tests.synthetic import run, stored
 
@@ -54,7 +54,7 @@ def test_softmax_on_sparse_weighted_rows(order):
         zip(["feature", "class", "weight"], (c.ravel(order) for c in columns), strict=True)
     )
     results.tables["weights"] = pd.DataFrame(table | {"run_id": run()["run_id"]})
-    rows = Rows(sparse.csr_array(X), y, repeats.astype(float))
+    rows = Examples(sparse.csr_array(X), y, repeats.astype(float))
     found = views(results, lambda _: Split(rows, rows), refuse)
     expected = confusion_matrix(y, model.predict(X), sample_weight=repeats)
     np.testing.assert_array_equal(counts(found["confusion"], 3), expected)

@@ -28,7 +28,7 @@ def test_float64_matches_the_cpu(name):
 
 
 def test_sparse_storage_matches_the_cpu(monkeypatch):
-    monkeypatch.setattr("gdlab.model.layout.GPU_DENSE_BYTES", 0)
+    monkeypatch.setattr("gdlab.model.features.layout.GPU_DENSE_BYTES", 0)
     assert_alike(run("sparse", device="gpu"), run("sparse", device="cpu"), 1e-10)
 
 

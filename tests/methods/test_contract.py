@@ -4,10 +4,10 @@ import optax
 import pytest
 
 import gdlab
-from gdlab.experiment import contract
+from gdlab.check import contract
 from gdlab.methods import METHODS
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout
+from gdlab.model.features.layout import choose_layout
 from gdlab.testing import assert_method
 from tests.plain import sample, train
 

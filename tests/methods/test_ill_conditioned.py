@@ -12,8 +12,8 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 import gdlab
-from gdlab.experiment.conditioning import conditioning_of
 from gdlab.model.design import Design
+from gdlab.study.conditioning import conditioning_of
 from tests.plain import close, sample, weights_of, with_ones
 
 SOLVERS = ["newton", "lbfgs"]

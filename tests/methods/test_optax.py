@@ -13,15 +13,15 @@ from optax import contrib
 from scipy import sparse
 
 import gdlab
+from gdlab.config.study import load_study
 from gdlab.engine.devices import numerics
 from gdlab.engine.groups import probe
 from gdlab.engine.sampling import Sampler
-from gdlab.experiment.grouping import form_of, groups_of
-from gdlab.experiment.planning import Planner
-from gdlab.experiment.study import load_study
 from gdlab.methods.base import Turn
 from gdlab.methods.from_optax import from_optax
-from gdlab.model.layout import lay_out
+from gdlab.model.features.layout import lay_out
+from gdlab.study.grouping import form_of, groups_of
+from gdlab.study.planning import Planner
 from tests.plain import close, curve_of, descend, gradient, sample, train, weights_of, with_ones
 
 DATA = sample(n=13, d=2)

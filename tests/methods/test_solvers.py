@@ -10,7 +10,7 @@ from scipy.special import expit
 import gdlab
 from gdlab.model import curvature
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout, lay_out
+from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.losses import SOFTMAX
 from gdlab.model.problem import Problem
 from tests.plain import close, curve_of, gradient, sample, train, weights_of, with_ones

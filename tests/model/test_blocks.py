@@ -7,7 +7,7 @@ from scipy import sparse, special
 
 from gdlab.model import curvature
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout, lay_out
+from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.losses import LOSSES, SOFTMAX
 from gdlab.model.problem import Problem
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout, lay_out
+from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.losses import LOSSES
 from gdlab.model.problem import Problem
 from tests import plain

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gdlab.model.design import Design, Units
-from gdlab.model.pieces import cut_into_pieces
+from gdlab.model.features.pieces import cut_into_pieces
 from tests.plain import close, sample, with_ones
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gdlab.model.kernels import NEEDS_HINT, kernel_loop
+from gdlab.model.hints import NEEDS_HINT, kernel_loop
 
 BODIES = {
     "plain": (lambda i, w, x: w + x[i], True),

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gdlab.data.rows import Rows, Split
-from gdlab.experiment.views import views
-from gdlab.store import Stored
+from gdlab.data.rows import Examples, Split
+from gdlab.results.store import Stored
+from gdlab.study.views import views
 from tests.synthetic import run, stored
 
 
@@ -18,7 +18,7 @@ def descent(rates=(0.5, 4.0), intercept=False, features=("a", "b"), method="gd",
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 2)) @ [[1.5, 0.6], [0, 0.7]]
     y = (rng.random(300) < 1 / (1 + np.exp(-X @ [1.5, -2]))).astype(int)
-    split = Split(Rows(X[:100], y[:100]), Rows(X[100:], y[100:]))
+    split = Split(Examples(X[:100], y[:100]), Examples(X[100:], y[100:]))
     design = np.column_stack([np.ones(100), X[:100]])[:, 1 - intercept :]
     names = ["(intercept)", *features][1 - intercept :]
     rows, iterates = [], []

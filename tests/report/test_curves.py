@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from gdlab import InputError, Results
 from gdlab.report import style
-from gdlab.report.bands import Curves
+from gdlab.report.bands import Bands
 from gdlab.report.theory import gd_bound
 from tests.report.studies import objective, sweep
 from tests.synthetic import run, stored
@@ -16,7 +16,7 @@ from tests.synthetic import run, stored
 
 def band(rows, y="gap"):
     tables = stored(rows).tables
-    return Curves(tables["curves"], tables["runs"], "passes", y).band(np.arange(len(rows)))
+    return Bands(tables["curves"], tables["runs"], "passes", y).band(np.arange(len(rows)))
 
 
 def plot(results, **options):

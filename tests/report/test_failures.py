@@ -6,7 +6,7 @@ import pytest
 
 import gdlab
 from gdlab.report.advice import notes
-from gdlab.report.selection import Ranking
+from gdlab.results.selection import Ranking
 from tests.plain import sample
 from tests.synthetic import run, stored
 

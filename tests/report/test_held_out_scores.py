@@ -5,9 +5,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 import gdlab
-from gdlab.prediction import selected_run
 from gdlab.report import model, tables
-from gdlab.report.selection import Ranking
+from gdlab.results.prediction import selected_run
+from gdlab.results.selection import Ranking
 from tests.plain import sample
 from tests.report.studies import descent
 from tests.synthetic import run, stored

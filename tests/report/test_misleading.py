@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gdlab.data.rows import Rows, Split
-from gdlab.experiment.views import views
+from gdlab.data.rows import Examples, Split
 from gdlab.report import advice, curves, model, sweeps
-from gdlab.report.geometry import influence
-from gdlab.report.selection import Ranking
-from gdlab.results import Results
-from gdlab.store import Stored
+from gdlab.report.results import Results
+from gdlab.results.geometry import influence
+from gdlab.results.selection import Ranking
+from gdlab.results.store import Stored
+from gdlab.study.views import views
 from tests.synthetic import run, stored
 
 
@@ -20,7 +20,7 @@ def test_weights_are_chosen_by_their_effect_on_the_score():
     results.manifest["data"][run()["data_id"]]["features"] = names
     weights = {"feature": ["(intercept)", *names], "weight": [9, *np.arange(1, 21) / scales]}
     results.tables["weights"] = pd.DataFrame({"run_id": run()["run_id"], "class": "yes"} | weights)
-    split = Split(Rows(np.outer([-1, 1], scales), np.arange(2)), None)
+    split = Split(Examples(np.outer([-1, 1], scales), np.arange(2)), None)
     extra = views(results, lambda _: split, None)
 
     def shown(tables):

@@ -13,8 +13,8 @@ from gdlab import InputError
 from gdlab.report import style, sweeps
 from gdlab.report.heat_map import heat_maps
 from gdlab.report.page import write_report
-from gdlab.report.selection import Ranking
-from gdlab.store import Stored, merge
+from gdlab.results.selection import Ranking
+from gdlab.results.store import Stored, merge
 from tests.report.studies import cross_validation, descent, sweep
 from tests.synthetic import run, stored
 

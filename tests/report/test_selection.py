@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gdlab import InputError
-from gdlab.prediction import selected_run
 from gdlab.report.advice import notes
-from gdlab.report.selection import Ranking
-from gdlab.results import Results
-from gdlab.store import merge
+from gdlab.report.results import Results
+from gdlab.results.prediction import selected_run
+from gdlab.results.selection import Ranking
+from gdlab.results.store import merge
 from tests.report.studies import cross_validation
 from tests.synthetic import run, stored
 

@@ -5,7 +5,7 @@ import pytest
 from gdlab import Results
 from gdlab.report import page
 from gdlab.report.advice import notes
-from gdlab.report.selection import Ranking
+from gdlab.results.selection import Ranking
 from tests.synthetic import run, stored
 
 NAMES = ["ant", "bee", "cat", "dog", "eel"]

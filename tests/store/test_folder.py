@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gdlab import InputError, store
+from gdlab import InputError
+from gdlab.results import store
 from tests.synthetic import run, stored
 
 ROOT = Path(__file__).parents[2]
 WRITER = """
 import itertools, sys
-from gdlab import store
+from gdlab.results import store
 from tests.synthetic import run, stored
 seeds = itertools.count(int(sys.argv[2])) if len(sys.argv) < 4 else range(*map(int, sys.argv[2:]))
 print(flush=True)

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit
 
 import gdlab
-from gdlab import store
 from gdlab.report.page import write_report
+from gdlab.results import store
 from tests.synthetic import run, stored
 
 FIXTURE = Path(__file__).with_name("format1")

@@ -8,10 +8,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import gdlab
-from gdlab import store
-from gdlab.prediction import selected_run
 from gdlab.report import curves
-from gdlab.report.selection import Ranking
+from gdlab.results import store
+from gdlab.results.prediction import selected_run
+from gdlab.results.selection import Ranking
 from tests.synthetic import run, stored
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gdlab.store import Stored, merge
+from gdlab.results.store import Stored, merge
 from tests.synthetic import run, stored
 
 batches = st.dictionaries(st.integers(0, 5), st.integers(0, 3), min_size=1)

@@ -8,11 +8,11 @@ import pytest
 from scipy import sparse
 
 import gdlab
+from gdlab.check.checking import check_study
+from gdlab.config.study import load_study
 from gdlab.errors import GradientMismatch
-from gdlab.experiment.checking import check_study
-from gdlab.experiment.study import load_study
 from gdlab.model import losses
-from gdlab.model.sparse import Sparse
+from gdlab.model.features.sparse import Sparse
 from gdlab.verify.losses import check_slopes
 from tests.plain import sample
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from gdlab.check.checking import check_study
+from gdlab.config.study import load_study
 from gdlab.engine import loop, training
 from gdlab.engine.sampling import Sampler
-from gdlab.experiment.checking import check_study
-from gdlab.experiment.study import load_study
 from gdlab.methods import lazy
 from gdlab.model import losses
 

@@ -15,7 +15,7 @@ import gdlab
 from gdlab.engine.devices import numerics
 from gdlab.engine.groups import Form
 from gdlab.model.design import Design
-from gdlab.model.layout import choose_layout, lay_out
+from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.losses import LOSSES
 from gdlab.verify.data_problem import DataProblem
 from gdlab.verify.exercise import Exercise

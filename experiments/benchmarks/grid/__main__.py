@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.grid.cells import SWEEPS, Cell, all_cells, quick_cells
-from gdlab.cores import cores
+from gdlab.system.cores import cores
 
 WARM_CALLS = 2
 RTOL = 1e-6

@@ -6,9 +6,9 @@ import mpmath
 import numpy as np
 from scipy.optimize import linprog, minimize
 
-from gdlab.methods.optimum.answers import Clock, Question
-from gdlab.methods.optimum.solving import solve
 from gdlab.model.design import Design
+from gdlab.optimum.answers import Deadline, Question
+from gdlab.optimum.solving import solve
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ def optimum_of(X, y, l2=0.0, l1=0.0, loss="cross_entropy", **design):
     y = np.asarray(y)
     X = np.array(X, float).reshape(len(y), -1) if isinstance(X, list) else X
     case = Case(Design(X, y, **({"classes": max(y.max() + 1, 2)} | design)))
-    ((_, optimum),) = solve([Question(case, loss, l2, l1)], Clock(600))
+    ((_, optimum),) = solve([Question(case, loss, l2, l1)], Deadline(600))
     return optimum
 
 

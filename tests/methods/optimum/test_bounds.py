@@ -10,10 +10,10 @@ from sklearn.datasets import load_digits, load_iris
 from sklearn.svm import SVC
 
 import gdlab
-from gdlab.methods.optimum import certificate, equations, frames, solving
-from gdlab.methods.optimum.answers import Clock, Question
-from gdlab.methods.optimum.batch import Point
 from gdlab.model.design import Design
+from gdlab.optimum import certificate, equations, frames, solving
+from gdlab.optimum.answers import Deadline, Question
+from gdlab.optimum.batch import Evaluation
 from tests import plain
 from tests.methods.optimum import judges
 from tests.methods.optimum.judges import Case, optimum_of
@@ -102,11 +102,11 @@ def test_the_duality_gap_bounds_points_that_are_far_from_the_optimum(classes, l2
     X, y = plain.sample(80, classes=classes)
     case, rng = Case(Design(X, y, classes=classes)), np.random.default_rng(0)
     frame = frames.Frame(case.design, penalised=True)
-    batch = solving._batch([Question(case, "cross_entropy", l2, l1)], [frame], Clock(600))
+    batch = solving._batch([Question(case, "cross_entropy", l2, l1)], [frame], Deadline(600))
     best = optimum_of(X, y, l2, l1)
     for distance in np.geomspace(1e-5, 3e-2, 8):
         weights = best.minimiser * (1 + distance * rng.normal(size=best.minimiser.shape))
-        point = Point(batch, frame.units.to_trained(weights)[None])
+        point = Evaluation(batch, frame.units.to_trained(weights)[None])
         pull = point.gradient + batch.l2 * point.weights + batch.l1 * np.sign(point.weights)
         matrix = point.hessian()[0] + np.diag((batch.l2 + 0 * pull).ravel())
         # Softmax's common shift is flat, and is left out of the step.
@@ -131,8 +131,8 @@ def test_sparse_and_matrix_free_agree_with_dense(monkeypatch, classes, l2, l1, f
     monkeypatch.setattr(frames, "MOST_CELLS_FILLED", 0)
     if not factored:
         for module in ("solving", "steps"):
-            monkeypatch.setattr(f"gdlab.methods.optimum.{module}.MOST_FACTORED", 0)
-        monkeypatch.setattr("gdlab.methods.optimum.steps.MOST_FACTORED_OF_WIDE", 0)
+            monkeypatch.setattr(f"gdlab.optimum.{module}.MOST_FACTORED", 0)
+        monkeypatch.setattr("gdlab.optimum.steps.MOST_FACTORED_OF_WIDE", 0)
         monkeypatch.setattr(equations.Solver.__init__, "__defaults__", (False, 0))
     found = optimum_of(sparse.csr_array(X), y, l2, l1, **scaling)
     assert_bounded(found, dense.value, slack=dense.error)
@@ -149,7 +149,7 @@ def test_batches_and_warm_starts_change_no_answer(monkeypatch, numbers):
     penalties = [(0, 0), (1e-6, 0), (1e-2, 0), (1, 0), (0, 1e-3), (0, 0.1)]
     questions = [Question(case, "cross_entropy", *each) for case in cases for each in penalties]
     monkeypatch.setattr(solving, "NUMBERS_IN_A_BATCH", numbers)
-    found = dict(solving.solve(questions, Clock(600)))
+    found = dict(solving.solve(questions, Deadline(600)))
     assert {each.separation for each in found.values()} == {"", "complete"}
     for question in questions:
         alone = optimum_of(*cases[question.case], question.l2, question.l1)

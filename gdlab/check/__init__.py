@@ -1,0 +1,1 @@
+"""The checks that start from a config: `gdlab check`, and a method's contract."""

@@ -1,0 +1,1 @@
+"""From a file or a named set to a table or a matrix."""

@@ -1,0 +1,1 @@
+"""Several hosts on one study. Only a distributed command imports this."""

@@ -1,0 +1,50 @@
+"""Features stored as a full matrix."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gdlab.model.hints import at, slice_of
+
+
+def take_rows(array: Array, rows: Array) -> Array:
+    if rows.shape == (1,):
+        return slice_of(array, rows[0], 1)
+    return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense:
+    matrix: Array
+    # A sum over rows goes block by block, so both products find the block in the cache.
+    block_rows: int | None = field(default=None, metadata={"static": True})
+
+    @property
+    def blocks(self) -> int:
+        return len(self.matrix) // (self.block_rows or len(self.matrix))
+
+    def block(self, i: Array) -> "Dense":
+        return Dense(at(self.matrix.reshape(self.blocks, -1, self.matrix.shape[1]), i))
+
+    def times(self, weights: Array) -> Array:
+        """X w"""
+        return self.matrix @ weights
+
+    def transposed_times(self, slopes: Array) -> Array:
+        """Xᵀ s"""
+        if len(self.matrix) == 1:
+            slopes = lax.optimization_barrier(slopes)  # or XLA computes them inside the update
+        return jnp.moveaxis(jnp.tensordot(slopes, self.matrix, axes=(0, 0)), -1, 0)
+
+    def dense(self) -> Array:
+        return self.matrix
+
+    def take(self, rows: Array) -> "Dense":
+        if rows.shape != (1,):
+            return Dense(take_rows(self.matrix, rows))
+        # Read once, this can be the step's one operation on a large array, and need no call.
+        row = lax.dynamic_slice_in_dim(self.matrix, rows[0].astype(jnp.uint32), 1)
+        return Dense(lax.optimization_barrier(row))

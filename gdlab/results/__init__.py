@@ -1,0 +1,1 @@
+"""Stored results, the choice of the best setting, and predictions. They need no JAX."""

@@ -1,0 +1,79 @@
+"""The names that formulas may use, each computed when a formula first asks for it."""
+
+import math
+
+from gdlab.config.formulas import Curve, Formula
+from gdlab.errors import InputError
+from gdlab.model.losses import Loss
+from gdlab.study.cases import Case
+
+
+class Constants:
+    """`batch_size` and `steps` are set as they are resolved, in that order."""
+
+    def __init__(self, case: Case | None, loss: Loss | None, l2: float = 0.0) -> None:
+        self.case, self.loss = case, loss
+        self.mu, self.steps = l2, 0
+        self.penalty = l2  # what l2 adds to the smoothness, which under `model` is nothing
+        self.batch_size: int | None = None
+
+    def __getitem__(self, name: str) -> float:
+        if name in ("mu", "steps"):
+            return getattr(self, name)
+        if self.case is None or self.loss is None:
+            raise InputError(f"an objective has no data to take {name} from. Write a number.")
+        n = self.case.n
+        if name == "n":
+            return n
+        if name == "Lb":
+            # The expected smoothness of a batch (Gower et al., "SGD: General Analysis", 2019).
+            b = min(self.batch_size or n, n)
+            if b in (1, n):
+                return self["L" if b == n else "Lmax"]
+            return (n * (b - 1) * self["L"] + (n - b) * self["Lmax"]) / (b * (n - 1))
+        curvature = self.loss.curvature_bound()
+        if curvature is None:
+            raise InputError(f"this loss has no bounded curvature, so no {name}. Write a number.")
+        if name == "L":
+            return curvature * self.case.largest_eigenvalue + self.penalty
+        if name == "Lmax":
+            return curvature * self.case.largest_row + self.penalty
+        raise KeyError(name)
+
+    def resolve(self, formula: Formula) -> float | Curve:
+        try:
+            return formula.resolve({name: self[name] for name in sorted(formula.names - {"t"})})
+        except InputError as error:
+            error.key = error.key or formula.key
+            raise
+
+    def number(self, value: float | Formula, least: float = 0) -> float:
+        if not isinstance(value, Formula):
+            return value
+        resolved = self.resolve(value)
+        assert isinstance(resolved, float)
+        if resolved < least:
+            raise InputError(f"{value} is {resolved:g}, but must be at least {least:g}.", value.key)
+        return resolved
+
+
+class ModelConstants(Constants):
+    """Under `model` a row counts as often as its weight says, so repeats pose the same problem.
+
+    A method's formulas count the rows as they are stored, since those are what it draws.
+    """
+
+    weighted = False  # whether the weights have changed the value of a name
+
+    def __getitem__(self, name: str) -> float:
+        stored = super().__getitem__(name)
+        if self.case is None or name not in ("n", "Lmax") or stored == 0:
+            return stored
+        if name == "n":
+            repeated = self.case.total_weight
+        else:
+            repeated = stored * self.case.largest_repeated_row / self.case.largest_row
+        if math.isclose(repeated, stored, rel_tol=1e-12):
+            return stored
+        self.weighted = True
+        return repeated

@@ -1,0 +1,179 @@
+"""What a study's plug-ins compute today, found once for each call of `run`."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+
+from gdlab.config.plugins import Plugin
+from gdlab.errors import InputError
+from gdlab.methods.base import Method
+from gdlab.model.losses import Loss
+from gdlab.study.identity import revisions
+from gdlab.study.identity.stand_in import StandInRun
+from gdlab.study.identity.tracing import Trace
+from gdlab.study.identity.user_code import Code, identify, unidentified
+from gdlab.study.templates import Fixed, Own, Recipe, Template, TemplateMaker, untraceable
+from gdlab.verify.losses import is_wrong_at_zero
+
+# A score that is on one side of any kink at 0, and otherwise the same as 0.
+BESIDE_ZERO = 2.0**-60
+
+
+class _Known(NamedTuple):
+    template: Template
+    code: list[str]
+    reads_each_row: bool
+
+
+class Identities:
+    """Each answer comes with the digests and revisions that are to be part of the run's id."""
+
+    def __init__(self) -> None:
+        self._functions: dict[Any, tuple[Code, str]] = {}
+        self._wrong_at_zero: dict[Plugin, bool] = {}
+        self._slots: dict[Any, list[int]] = {}
+        self._methods: dict[Any, _Known] = {}
+
+    def loss(self, plugin: Plugin) -> tuple[Loss, list[str]]:
+        refusal = "a loss returns one value for each row, but for 5 rows this gave shape {}."
+        code, digest = self._function(plugin, [(5,), (5,)], (5,), refusal, "model.loss")
+        if plugin not in self._wrong_at_zero:
+            self._wrong_at_zero[plugin] = is_wrong_at_zero(Loss(_OfRows(code)))
+        avoids = self._wrong_at_zero[plugin]
+        return Loss(_OfRows(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
+
+    def objective(self, plugin: Plugin, size: int) -> tuple[Callable[..., Any], str]:
+        refusal = "an objective returns a scalar, not shape {}."
+        return self._function(plugin, [(size,)], (), refusal, "model.objective")
+
+    def _function(
+        self, plugin: Plugin, shapes: list[Any], wanted: tuple[int, ...], refusal: str, key: str
+    ) -> tuple[Code, str]:
+        def trace(code: Code) -> list[Trace]:
+            traces = _with_derivatives(code, shapes, "float64")
+            if (found := getattr(traces[0].shapes, "shape", None)) != wanted:
+                raise InputError(refusal.format(found), key)
+            with suppress(Exception):  # it may be meant for float64 alone
+                traces += _with_derivatives(code, shapes, "float32")
+            return traces
+
+        role = key, *shapes
+        if (plugin, role) not in self._functions:
+            code, digest = identify((plugin.load(),), role, trace)
+            # optax's own functions go by their names, as its optimisers do.
+            self._functions[plugin, role] = code, "" if plugin.origin is None else digest
+        return self._functions[plugin, role]
+
+    def method(
+        self, template: Template, lifted: TemplateMaker, stage: StandInRun
+    ) -> tuple[Template, list[str]]:
+        """The template, with the code to compile and the sizes that optax's adapter needs."""
+        if not (lifted.own or isinstance(template.function, Plugin)):
+            return template, []
+        numbers, plugins = lifted.numbers, tuple(lifted.own)
+        kind = template, plugins, stage
+        fixed = tuple((slot, numbers[slot]) for slot in self._slots.get(kind, ()))
+        if (kind, fixed) not in self._methods:
+            template = replace(template, weights_shape=stage.form.weights_shape)
+            code = []
+            if plugins:
+                functions = tuple(plugin.load() for plugin in plugins)
+                fixed, own, digest = _own_method(template, functions, stage, numbers, fixed)
+                self._slots[kind] = [slot for slot, _ in fixed]
+                template, code = replace(template, code=own), [digest]
+            each_row = False
+            if needs := _optax_needs(template, numbers, stage.form.dtype):
+                code, each_row = code + revisions.of_optax(needs), needs.each_row
+            self._methods[kind, fixed] = _Known(template, code, each_row)
+        known = self._methods[kind, fixed]
+        if known.reads_each_row:
+            return replace(known.template, rows=stage.batch_size or stage.n), known.code
+        return known.template, known.code
+
+
+@dataclass(frozen=True)
+class _OfRows:
+    """The engine's scores may have an axis of runs too, where a user's loss expects rows alone."""
+
+    code: Code
+    avoids_zero: bool = False  # where every run starts
+
+    def __call__(self, scores: Array, labels: Array) -> Array:
+        import chex
+
+        if self.avoids_zero:
+            scores += BESIDE_ZERO * (scores == 0)
+        values = self.code(scores.ravel(), labels.ravel())
+        chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
+        return values.reshape(scores.shape)
+
+
+def _with_derivatives(code: Code, shapes: list[Any], dtype: str) -> list[Trace]:
+    """A rule of the user's own shows only in the derivatives. Methods take two."""
+    arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    traces, function = [Trace(code, *arguments)], code
+    with suppress(Exception):  # a method that needs the missing derivative will say so
+        while len(traces) < 3 and traces[-1].operations & {"custom_jvp_call", "custom_vjp_call"}:
+            function = _slope(function)
+            traces.append(code.run(Trace, function, *arguments))
+    return traces
+
+
+def _slope(function: Any) -> Any:
+    return jax.grad(lambda *arguments: function(*arguments).sum())
+
+
+def _own_method(
+    template: Template,
+    functions: tuple[Callable[..., Any], ...],
+    stage: StandInRun,
+    numbers: Sequence[float],
+    guess: Fixed,
+) -> tuple[Fixed, Code, str]:
+    """The numbers that it needs as plain Python, its Code and its digest."""
+    template = replace(template, rows=stage.batch_size or stage.rows)
+
+    def trace(stage: StandInRun, fixed: Fixed, code: Code) -> list[Trace]:
+        if isinstance(template.function, Plugin | Own):
+            return [stage.trace_method(Recipe(replace(template, code=code), fixed), len(numbers))]
+        # A built-in method has revisions, so only the schedules that it is given are traced.
+        given = tuple(each for each in template.arguments if isinstance(each[1], Template | Own))
+        recipe = Recipe(Template(dict, given, code), fixed)
+        return [code.run(stage.trace_schedules, recipe.made, len(numbers))]
+
+    def attempt(stage: StandInRun, slots: Sequence[int]) -> tuple[Fixed, Code, str] | None:
+        fixed = tuple((slot, numbers[slot]) for slot in slots)
+        # Runs with and without a penalty share a program, as long as they trace alike.
+        role = template, fixed, stage.form, stage.batch_size
+        try:
+            return fixed, *identify(functions, role, partial(trace, stage, fixed))
+        except Exception:  # a real fault is raised when the runs are grouped
+            return None
+
+    # In a sweep that has a penalty, a method may read it even in the runs where it is 0.
+    for l2, l1 in dict.fromkeys([(stage.has_l2, stage.has_l1), (True, stage.has_l1), (True, True)]):
+        on = partial(attempt, replace(stage, has_l2=l2, has_l1=l1))
+        if found := on([slot for slot, _ in guess]) or on(untraceable(len(numbers), on)):
+            return found
+    return (), *unidentified(functions)
+
+
+def _optax_needs(template: Template, numbers: Sequence[float], dtype: str) -> Any:
+    """None unless the template makes an optax transformation."""
+    found = []
+
+    def look() -> None:
+        if not isinstance(made := template.call(numbers, dtype), Method):
+            from gdlab.methods.from_optax import Needs
+
+            found.append(Needs.of(made, template.weights_shape, dtype))
+
+    if isinstance(template.function, Plugin | Own):
+        with suppress(Exception):  # it is raised again when the runs are grouped
+            template.run(jax.eval_shape, look)
+    return found[0] if found else None

@@ -1,0 +1,1 @@
+"""Holds runs against their problem's optimum: gaps, stalls and separation."""

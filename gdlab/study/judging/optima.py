@@ -1,0 +1,206 @@
+"""Solves each problem of a study once, and measures the runs in the tables against its optimum."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from gdlab.engine.groups import probe
+from gdlab.errors import InputError
+from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
+from gdlab.optimum.solving import CONVEX, SMOOTH, solve
+from gdlab.results import store
+from gdlab.results.conventions import OTHER_AIMS
+from gdlab.study import conditioning
+from gdlab.study.cases import Case
+from gdlab.study.grouping import Job
+from gdlab.study.judging import optimum_notes
+from gdlab.study.judging.gaps import Findings, optimum_error, with_optima
+from gdlab.study.judging.stalls import Stops, least_value_near
+from gdlab.study.judging.unfinished_optima import UnfinishedOptima
+from gdlab.study.runs import Resolved, Run
+
+SECONDS = 30.0
+# With `gap: false`, the time to find out whether converged runs have a minimiser.
+SECONDS_FOR_STATUS = 2.0
+
+
+class Optima:
+    """The optima of one call's runs, each solved when it is first needed."""
+
+    def __init__(self, gap: bool, folder: store.Folder | None = None) -> None:
+        self._gap, self._seconds = gap, _seconds_allowed()
+        self._found: dict[Question, Optimum | None] = {}
+        self._notes: dict[str, str] = {}
+        self._unfinished = UnfinishedOptima(folder)
+
+    def of(self, resolved: Resolved) -> Optimum | None:
+        """One setting's optimum, if it can be certified in the time allowed."""
+        self._solve([resolved], self._seconds, threading.Event())
+        return self._optimum(resolved)
+
+    def before_training(self, jobs: Sequence[Job], stop: threading.Event) -> dict[str, float]:
+        """The optimum of each run whose method needs it."""
+        runs = [run for job in jobs if probe(job.group).method.needs_optimum for run in job.runs]
+        self._solve((run.resolved for run in runs), self._seconds, stop)
+        values = {}
+        for run in runs:
+            if optimum := self._optimum(run.resolved):
+                values[run.id] = optimum.value
+            elif not stop.is_set():
+                method, why = run.resolved.setting.method, self._why_not(run.resolved)
+                raise InputError(f"{method.use} needs the optimum, but {why}", f"{method.key}.use")
+        return values
+
+    def judged(
+        self, runs: Sequence[Run], trained: store.Stored, earlier: store.Stored | None,
+        training_seconds: float, stop: threading.Event,
+    ) -> store.Stored:  # fmt: skip
+        """The runs just trained, and those of the earlier ones that lack a gap, with their gaps."""
+        by_id, stored = {run.id: run for run in runs}, trained
+        if earlier is not None and len(old := earlier.rows("runs", by_id)):
+            old = old.reindex(columns=["run_id", "optimum", "optimum_note"])
+            self._notes |= dict(old[["run_id", "optimum_note"]].dropna().to_numpy())
+            lacking = old["run_id"][old["optimum"].isna()]
+            if self._gap and len(lacking):
+                stored = store.merge(earlier.only(lacking), trained)
+        tables = dict(stored.tables)
+        if len(stored.table("runs")):
+            own = [by_id[run_id] for run_id in tables["runs"]["run_id"].tolist()]
+            seconds = max(self._seconds, training_seconds) if self._gap else None
+            self._judge(own, tables, seconds, stop)
+        notes = [
+            *trained.manifest["notes"],
+            *conditioning.notes(run.resolved.setting for run in runs),
+            *optimum_notes.gathered(self._notes.values()),
+        ]
+        return store.Stored(tables, trained.manifest | {"notes": notes})
+
+    def _judge(
+        self,
+        runs: list[Run],
+        tables: dict[str, pd.DataFrame],
+        seconds: float | None,
+        stop: threading.Event,
+    ) -> None:
+        table = tables["runs"]
+        numbered: dict[Resolved, int] = {}
+        codes = np.array([numbered.setdefault(run.resolved, len(numbered)) for run in runs])
+        settings = list(numbered)
+        aiming = np.array([each.setting.method.use not in OTHER_AIMS for each in settings])
+        stopped = (table["status"] == "converged").to_numpy() & aiming[codes]
+        stops, asked = Stops(table, settings, codes), settings
+        if not self._gap:
+            asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
+            asked += [settings[i] for i in np.unique(codes[stops.doubtful])]
+        self._solve(asked, seconds, stop)
+        doubtful = [settings[i] for i in np.unique(codes[stops.doubtful])]
+        self._answer(map(_question_of_columns, doubtful), None, stop)
+        optima = [self._optimum(each) for each in settings]
+        wanted = set(asked)
+        notes = [self._note(each) if each in wanted else "" for each in settings]
+        bounds, uncertifiable = np.array([self._upper_bound(each) for each in settings])[codes].T
+        for i in np.flatnonzero(stops.own):
+            if runs[i].resolved.case is None:
+                own = tables["weights"]["run_id"] == runs[i].id
+                weights = tables["weights"]["weight"][own].to_numpy(float)
+                bounds[i] = least_value_near(runs[i].resolved, weights)
+        if (stalled := stops.stalled(bounds, uncertifiable > 0)).any():
+            tables["runs"] = table.assign(status=table["status"].mask(stalled, "stalled"))
+            stopped &= ~stalled
+            for i in np.unique(codes[stalled]):
+                notes[i] = optimum_notes.stalled(settings[i], not uncertifiable[codes == i].any())
+        self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
+        findings = Findings(settings, optima, notes, codes)
+        tables |= with_optima(tables, runs, findings, stopped, self._gap)
+
+    def _solve(
+        self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
+    ) -> None:
+        self._answer(map(_question, settings), seconds, stop)
+
+    def _answer(
+        self, questions: Iterable[Question | None], seconds: float | None, stop: threading.Event
+    ) -> None:
+        """Without `seconds` it takes a short look, which no later command carries on."""
+        distinct = dict.fromkeys(questions)
+        if not (new := [each for each in distinct if each and each not in self._found]):
+            return
+        patience = self._unfinished.patience
+        clock = Deadline(SECONDS_FOR_STATUS if seconds is None else seconds * patience, stop)
+        reached: Mapping[Question, np.ndarray] = {}
+        try:
+            for question, optimum in solve(new, clock, self._unfinished.starts(new)):
+                self._found[question] = optimum
+            patience = 1
+        except OutOfTime as late:
+            reached = late.reached
+            if not (reached or stop.is_set() or any(each in self._found for each in new)):
+                patience *= 2
+        if seconds is not None:
+            self._unfinished.update(
+                [each for each in new if each in self._found], reached, patience
+            )
+
+    def _upper_bound(self, resolved: Resolved) -> tuple[float, bool]:
+        """The most that the optimum can be, and whether it was solved for without a bound."""
+        if optimum := self._optimum(resolved):
+            return optimum.value + optimum_error(resolved, optimum), False
+        question = _question(resolved) or _question_of_columns(resolved)
+        return np.nan, question in self._found and self._found[question] is None
+
+    def _optimum(self, resolved: Resolved) -> Optimum | None:
+        question = _question(resolved)
+        return self._found.get(question) if question else None
+
+    def _note(self, resolved: Resolved) -> str:
+        if optimum := self._optimum(resolved):
+            return optimum_notes.separation(resolved, optimum)
+        if not self._gap:
+            return optimum_notes.UNCHECKED
+        return f"The gap is empty, since {self._why_not(resolved)}"
+
+    def _why_not(self, resolved: Resolved) -> str:
+        question = _question(resolved)
+        if question is None:
+            return optimum_notes.not_convex(resolved)
+        return (
+            optimum_notes.no_bound(resolved) if question in self._found else optimum_notes.NO_TIME
+        )
+
+
+def _seconds_allowed() -> float:
+    written = os.environ.get("GDLAB_OPTIMUM_SECONDS") or SECONDS
+    try:
+        return float(written)
+    except ValueError:
+        raise InputError(f"GDLAB_OPTIMUM_SECONDS must be a number, not {written!r}.") from None
+
+
+def _whole_case(resolved: Resolved) -> Case | None:
+    """A part of the rows says nothing of the optimum: it may be separated where all are not."""
+    return None if resolved.case is None or resolved.case.in_parts else resolved.case
+
+
+def _question(resolved: Resolved) -> Question | None:
+    case, loss = _whole_case(resolved), resolved.setting.model.loss
+    if case is None or not isinstance(loss, str) or loss not in CONVEX:
+        return None
+    return Question(case, loss, resolved.l2, resolved.l1)
+
+
+def _question_of_columns(resolved: Resolved) -> Question | None:
+    """For a loss that is not solved. Columns that defeat cross-entropy in float64 defeat it too."""
+    case = _whole_case(resolved)
+    if case is None or _question(resolved) or not conditioning.is_preconditioned(resolved.setting):
+        return None
+    return Question(case, "cross_entropy", resolved.l2, resolved.l1)
+
+
+def _may_separate(resolved: Resolved) -> bool:
+    case = _whole_case(resolved)
+    if case is None or resolved.setting.model.loss not in SMOOTH:
+        return False
+    return not (resolved.l2 or resolved.l1) or case.design.has_empty_class
