@@ -74,7 +74,9 @@ class _Problem:
         tile, data = first.tile({}), self.data.of(first)
         points = subject.points(engine.trained_points(tile, data))
         alone = (
-            self.case.resident(first.group.form) if self.case and tile.placement.stacked else data
+            self.case.device_data(first.group.form)
+            if self.case and tile.placement.stacked
+            else data
         )
         l2 = max(run.resolved.l2 for job in self.jobs for run in job.runs)
         l2 = float(np.array(l2, first.group.form.dtype))

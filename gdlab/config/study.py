@@ -13,7 +13,7 @@ from gdlab.config.document import Document, read_document
 from gdlab.config.fields import Field, Number, expected, flag, section, text, tidy, word
 from gdlab.config.settings import Setting
 from gdlab.errors import InputError, unknown_name
-from gdlab.measures import MEASURES
+from gdlab.results.conventions import MEASURES
 
 MAX_RUNS = 1_000_000
 MAX_METHODS = 1000

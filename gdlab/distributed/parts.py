@@ -139,8 +139,8 @@ def _scaling(rows: Examples, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 class _PartSource(DataSource):
-    def __init__(self, spec: DataSpec, seed: int, shelf: DataCache, *_: None) -> None:
-        self.spec, self.seed, self.shelf = spec, seed, shelf
+    def __init__(self, spec: DataSpec, seed: int, cache: DataCache, *_: None) -> None:
+        self.spec, self.seed, self.cache = spec, seed, cache
         self._kept = part = _read_part(spec)
         self.digest, self.features, self.classes = part.digest, part.features, part.classes
 

@@ -21,9 +21,9 @@ from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
 from gdlab.engine.mapping import RunMap
 from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS
-from gdlab.measures import MEASURES as RECORDED
 from gdlab.model.features.layout import Layout
 from gdlab.model.problem import Problem, Rows
+from gdlab.results.conventions import MEASURES as RECORDED
 
 MEASURES = tuple(name for name in RECORDED if name != "gap")
 # A call with this many multiplications costs no more than its overhead, so it is never made

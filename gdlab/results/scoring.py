@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.measures import MEASURES
 from gdlab.results import labels
-from gdlab.results.conventions import OTHER_AIMS
+from gdlab.results.conventions import MEASURES, OTHER_AIMS
 from gdlab.results.convergence import CLOCKS
 
 MAXIMISED = {"accuracy", "test_accuracy"}

@@ -20,7 +20,7 @@ from gdlab.model.design import Design, Units
 from gdlab.model.features.layout import Layout, choose_layout, lay_out
 from gdlab.model.problem import Problem
 
-SHELF_BYTES = 256 << 20
+CACHE_BYTES = 256 << 20
 Made = TypeVar("Made")
 
 
@@ -33,7 +33,7 @@ class DataCache:
 
     def get(self, key: Hashable, make: Callable[[], Made], size: Callable[[Made], int]) -> Made:
         if key not in self._items:
-            while self._bytes > SHELF_BYTES:
+            while self._bytes > CACHE_BYTES:
                 self._bytes -= self._items.popitem(last=False)[1][1]
             made = make()
             self._items[key] = made, size(made)
@@ -49,11 +49,11 @@ class DataSource:
         self,
         spec: DataSpec,
         seed: int,
-        shelf: DataCache,
+        cache: DataCache,
         arrays: Any = None,
         row_weights: Any = None,
     ) -> None:
-        self.spec, self.seed, self.shelf = spec, seed, shelf
+        self.spec, self.seed, self.cache = spec, seed, cache
         self.digest = ""
         self._kept = None
         if spec.generator is None or arrays is not None:
@@ -63,7 +63,7 @@ class DataSource:
 
     @property
     def dataset(self) -> Dataset:
-        return self._kept or self.shelf.get(self, self._generate, lambda made: made.nbytes)
+        return self._kept or self.cache.get(self, self._generate, lambda made: made.nbytes)
 
     def _generate(self) -> Dataset:
         made = load(self.spec, seed=self.seed)
@@ -140,7 +140,7 @@ class Case:
             self._layouts[key] = train, choose_layout(made.test, *key) if made.test else None
         return self._layouts[key]
 
-    def resident(self, form: Form) -> DeviceData:
+    def device_data(self, form: Form) -> DeviceData:
         def problem(design: Design, layout: Layout | None, n: int) -> Problem:
             assert layout is not None
             return form.problem(lay_out(design, layout), np.array(n, np.int32))
@@ -154,7 +154,7 @@ class Case:
         return form.layout
 
     def _prepared(self) -> _Prepared:
-        return self.source.shelf.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
+        return self.source.cache.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
 
     def _prepare(self) -> _Prepared:
         split = self.source.dataset.split(self.fold)
@@ -166,6 +166,6 @@ class Case:
         return _Prepared(split, design(split.train), design(split.test) if split.test else None)
 
 
-def resident_of(case: Case | None, form: Form) -> DeviceData:
+def device_data_of(case: Case | None, form: Form) -> DeviceData:
     """An objective has no case, and so no rows."""
-    return case.resident(form) if case else DeviceData(form.problem())
+    return case.device_data(form) if case else DeviceData(form.problem())

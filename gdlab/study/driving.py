@@ -8,7 +8,7 @@ from typing import Any
 from gdlab.engine import hosts
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.training import Training
-from gdlab.study.cases import resident_of
+from gdlab.study.cases import device_data_of
 from gdlab.study.checkpoints import Checkpoints
 from gdlab.study.grouping import Job
 from gdlab.study.tabulating import Outcome
@@ -80,7 +80,7 @@ class LatestData:
         key = form, cases, job.placement.stacked
         if self._data is None or key != self._key:
             self._data = None
-            made = {case: resident_of(case, form) for case in set(cases)}
+            made = {case: device_data_of(case, form) for case in set(cases)}
             parts = [made[case] for case in cases]
             self._key, self._data = key, DeviceData.stacked(parts) if key[2] else parts[0]
         return self._data

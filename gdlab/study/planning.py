@@ -31,7 +31,7 @@ class Planner:
     def __init__(self, study: Study, arrays: Any = None, row_weights: Any = None) -> None:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
         self.sources: dict[str, DataSource] = {}  # the first of each data_id
-        self._shelf, self._identities = DataCache(), Identities()
+        self._cache, self._identities = DataCache(), Identities()
         self._conditioner = Conditioner()
         self._loaded: dict[tuple[int, int], DataSource] = {}
         self._cases: dict[tuple[DataSource, int | None, bool, str], Case] = {}
@@ -45,7 +45,7 @@ class Planner:
             by_data.setdefault(id(setting.data), []).append(setting)
         made: dict[int, list[Run]] = {id(setting): [] for setting in self.study.settings}
         rows = 0
-        # Data on the outside, so that each split is made once however few the shelf holds.
+        # Data on the outside, so that each split is made once however few the cache holds.
         for settings in by_data.values():
             spec = settings[0].data
             folds: Sequence[int | None] = range(spec.folds) if spec and spec.folds else [None]
@@ -95,7 +95,7 @@ class Planner:
         key = id(spec), seed if spec and spec.generator else 0
         if key not in self._loaded:
             given = self._arrays, self._row_weights
-            self._loaded[key] = self.source_type(spec or DataSpec(), key[1], self._shelf, *given)
+            self._loaded[key] = self.source_type(spec or DataSpec(), key[1], self._cache, *given)
         return self._loaded[key]
 
     def _named(self, resolved: Resolved, seeds: Iterable[int]) -> Iterator[Run]:

@@ -9,7 +9,7 @@ from gdlab.engine.devices import Placement, choose_devices
 from gdlab.engine.measure import Measurer
 from gdlab.report.painter import Painter
 from gdlab.results import store
-from gdlab.study.cases import resident_of
+from gdlab.study.cases import device_data_of
 from gdlab.study.grouping import form_of
 from gdlab.study.runs import Resolved, Run
 from gdlab.study.views import views
@@ -45,7 +45,7 @@ def _objective(resolved: Resolved) -> Callable[[np.ndarray], np.ndarray]:
     def objective(points: np.ndarray) -> np.ndarray:
         devices, case = choose_devices("cpu", 0, 0)[:1], resolved.case
         form = form_of(resolved, devices)
-        data = resident_of(case, form)
+        data = device_data_of(case, form)
         weights = case.units.to_trained(points[..., None])[..., 0] if case else points
         penalties = (np.full(len(points), each, form.dtype) for each in (resolved.l2, resolved.l1))
         measure = Measurer(form, Placement(devices), 1, devices, len(points))

@@ -95,12 +95,12 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     epoch = steps_per_epoch(case.n if case else 1, batch_size)
     steps = constants.steps = _steps(setting, constants, epoch)
     tolerance = {k: constants.number(v, -math.inf) for k, v in sorted(setting.tolerance.items())}
-    lifter = TemplateMaker(constants, method.key)
+    maker = TemplateMaker(constants, method.key)
     build = builtin.build if builtin else method.function
-    template = lifter.template(build, _arguments(method, builtin))
-    stage = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0)
-    template, method_code = identities.method(template, lifter, stage)
-    own = {argument_column(name): value for name, value in lifter.columns.items()}
+    template = maker.template(build, _arguments(method, builtin))
+    stand_in = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0)
+    template, method_code = identities.method(template, maker, stand_in)
+    own = {argument_column(name): value for name, value in maker.columns.items()}
     columns = {"learning_rate": math.nan, **own, "l2": l2, "l1": l1}
     columns |= {
         "batch_size": batch_size or (case and case.n),
@@ -113,7 +113,7 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     method_code += [revisions.PRECONDITIONED] * is_preconditioned(setting)
     return Resolved(
         setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
-        tolerance, template, tuple(lifter.numbers), columns, problem_code, method_code,
+        tolerance, template, tuple(maker.numbers), columns, problem_code, method_code,
     )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from gdlab.engine import measure
 from gdlab.engine.curves import Curves
 from gdlab.errors import InputError
-from gdlab.measures import MEASURES
+from gdlab.results.conventions import MEASURES
 from gdlab.study.grouping import Job, sampler_of
 from gdlab.study.runs import Resolved, Run
 

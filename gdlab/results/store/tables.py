@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.measures import MEASURES
+from gdlab.results.conventions import MEASURES
 
 FORMAT_VERSION = 1
 COLUMNS = {

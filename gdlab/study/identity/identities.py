@@ -70,29 +70,29 @@ class Identities:
         return self._functions[plugin, role]
 
     def method(
-        self, template: Template, lifted: TemplateMaker, stage: StandInRun
+        self, template: Template, maker: TemplateMaker, stand_in: StandInRun
     ) -> tuple[Template, list[str]]:
         """The template, with the code to compile and the sizes that optax's adapter needs."""
-        if not (lifted.own or isinstance(template.function, Plugin)):
+        if not (maker.own or isinstance(template.function, Plugin)):
             return template, []
-        numbers, plugins = lifted.numbers, tuple(lifted.own)
-        kind = template, plugins, stage
+        numbers, plugins = maker.numbers, tuple(maker.own)
+        kind = template, plugins, stand_in
         fixed = tuple((slot, numbers[slot]) for slot in self._slots.get(kind, ()))
         if (kind, fixed) not in self._methods:
-            template = replace(template, weights_shape=stage.form.weights_shape)
+            template = replace(template, weights_shape=stand_in.form.weights_shape)
             code = []
             if plugins:
                 functions = tuple(plugin.load() for plugin in plugins)
-                fixed, own, digest = _own_method(template, functions, stage, numbers, fixed)
+                fixed, own, digest = _own_method(template, functions, stand_in, numbers, fixed)
                 self._slots[kind] = [slot for slot, _ in fixed]
                 template, code = replace(template, code=own), [digest]
             each_row = False
-            if needs := _optax_needs(template, numbers, stage.form.dtype):
+            if needs := _optax_needs(template, numbers, stand_in.form.dtype):
                 code, each_row = code + revisions.of_optax(needs), needs.each_row
             self._methods[kind, fixed] = _Known(template, code, each_row)
         known = self._methods[kind, fixed]
         if known.reads_each_row:
-            return replace(known.template, rows=stage.batch_size or stage.n), known.code
+            return replace(known.template, rows=stand_in.batch_size or stand_in.n), known.code
         return known.template, known.code
 
 
@@ -131,33 +131,37 @@ def _slope(function: Any) -> Any:
 def _own_method(
     template: Template,
     functions: tuple[Callable[..., Any], ...],
-    stage: StandInRun,
+    stand_in: StandInRun,
     numbers: Sequence[float],
     guess: Fixed,
 ) -> tuple[Fixed, Code, str]:
     """The numbers that it needs as plain Python, its Code and its digest."""
-    template = replace(template, rows=stage.batch_size or stage.rows)
+    template = replace(template, rows=stand_in.batch_size or stand_in.rows)
 
-    def trace(stage: StandInRun, fixed: Fixed, code: Code) -> list[Trace]:
+    def trace(stand_in: StandInRun, fixed: Fixed, code: Code) -> list[Trace]:
         if isinstance(template.function, Plugin | Own):
-            return [stage.trace_method(Recipe(replace(template, code=code), fixed), len(numbers))]
+            return [
+                stand_in.trace_method(Recipe(replace(template, code=code), fixed), len(numbers))
+            ]
         # A built-in method has revisions, so only the schedules that it is given are traced.
         given = tuple(each for each in template.arguments if isinstance(each[1], Template | Own))
         recipe = Recipe(Template(dict, given, code), fixed)
-        return [code.run(stage.trace_schedules, recipe.made, len(numbers))]
+        return [code.run(stand_in.trace_schedules, recipe.made, len(numbers))]
 
-    def attempt(stage: StandInRun, slots: Sequence[int]) -> tuple[Fixed, Code, str] | None:
+    def attempt(stand_in: StandInRun, slots: Sequence[int]) -> tuple[Fixed, Code, str] | None:
         fixed = tuple((slot, numbers[slot]) for slot in slots)
         # Runs with and without a penalty share a program, as long as they trace alike.
-        role = template, fixed, stage.form, stage.batch_size
+        role = template, fixed, stand_in.form, stand_in.batch_size
         try:
-            return fixed, *identify(functions, role, partial(trace, stage, fixed))
+            return fixed, *identify(functions, role, partial(trace, stand_in, fixed))
         except Exception:  # a real fault is raised when the runs are grouped
             return None
 
     # In a sweep that has a penalty, a method may read it even in the runs where it is 0.
-    for l2, l1 in dict.fromkeys([(stage.has_l2, stage.has_l1), (True, stage.has_l1), (True, True)]):
-        on = partial(attempt, replace(stage, has_l2=l2, has_l1=l1))
+    for l2, l1 in dict.fromkeys(
+        [(stand_in.has_l2, stand_in.has_l1), (True, stand_in.has_l1), (True, True)]
+    ):
+        on = partial(attempt, replace(stand_in, has_l2=l2, has_l1=l1))
         if found := on([slot for slot, _ in guess]) or on(untraceable(len(numbers), on)):
             return found
     return (), *unidentified(functions)

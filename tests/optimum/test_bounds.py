@@ -15,8 +15,8 @@ from gdlab.optimum import certificate, equations, frames, solving
 from gdlab.optimum.answers import Deadline, Question
 from gdlab.optimum.batch import Evaluation
 from tests import plain
-from tests.methods.optimum import judges
-from tests.methods.optimum.judges import Case, optimum_of
+from tests.optimum import judges
+from tests.optimum.judges import Case, optimum_of
 
 
 @st.composite

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 
 import gdlab
 from gdlab.optimum import newton
+from gdlab.study import driving
 from gdlab.study.judging import optima
 from tests import plain
 
@@ -52,7 +53,7 @@ def test_stored_runs_get_their_gap_without_training_and_then_nothing_is_solved(
     data = X, X[:, 0] > 0
     fresh = gdlab.run(config, data)
     assert gdlab.run(config | {"gap": False}, data, **options).curves["gap"].isna().all()
-    forbid(monkeypatch, hosting, "Training")
+    forbid(monkeypatch, driving, "Training")
     later = gdlab.run(config, data, **options)
     forbid(monkeypatch, newton, "newton_step")
     for results in (later, gdlab.run(config, data, **options), gdlab.load(tmp_path)):
@@ -92,7 +93,7 @@ def test_without_convexity_the_gap_is_empty_and_polyak_is_refused(model, monkeyp
     data = None if "objective" in model else (X, Y)
     results = gdlab.run(config, data)
     assert results.curves["gap"].isna().all() and "convex" in results.summary()
-    forbid(monkeypatch, hosting, "Training")
+    forbid(monkeypatch, driving, "Training")
     with pytest.raises(gdlab.InputError, match="needs the optimum, but .* convex"):
         gdlab.run(config | {"methods": [{"use": "polyak"}]}, data)
 
@@ -105,7 +106,7 @@ def test_polyak_gets_the_optimum_without_gaps():
 
 def test_out_of_time_the_gap_is_empty_until_the_next_command(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(optima, "Clock", lambda _, stop, real=optima.Clock: real(0, stop))
+        patch.setattr(optima, "Clock", lambda _, stop, real=optima.Deadline: real(0, stop))
         results = gdlab.run(GD, (X, Y), out=tmp_path, report=False)
     assert results.runs["gap"].isna().all() and "time allowed" in results.manifest["notes"][0]
     results = gdlab.run(GD, (X, Y), out=tmp_path, report=False)

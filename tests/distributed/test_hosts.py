@@ -248,7 +248,7 @@ def test_bad_options_are_refused_before_any_socket(options, message, monkeypatch
 
 def test_a_process_that_nobody_joins_gives_up(network):
     write(SWEEP)
-    brief = f"{HASTY}\nfrom gdlab.experiment import cluster\ncluster.SECONDS_TO_JOIN = 1"
+    brief = f"{HASTY}\nfrom gdlab.distributed import cluster\ncluster.SECONDS_TO_JOIN = 1"
     _, said = finish(network(*RUN, *member(1), before=brief), 3)
     assert f"did not all meet at {ADDRESS}" in said
 

@@ -17,7 +17,7 @@ import pytest
 import gdlab
 from gdlab.engine.training import Training
 from gdlab.results import store
-from gdlab.study import checkpoints
+from gdlab.study import checkpoints, driving
 from gdlab.system.interruption import deferred_interrupts
 from tests.commands import HASTY, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
@@ -242,7 +242,7 @@ def kill():
 def test_five_seconds_are_lost_at_most(calls, monkeypatch, seconds_a_call):
     clock = SimpleNamespace(monotonic=lambda: seconds_a_call * len(calls.steps))
     monkeypatch.setattr(checkpoints, "time", clock)
-    monkeypatch.setattr(hosting, "time", clock)
+    monkeypatch.setattr(driving, "time", clock)
     saves, save = [0.0], checkpoints.Checkpoints.save
 
     def listed(self, job, training, in_background):

@@ -9,7 +9,7 @@ import gdlab
 from gdlab.data.loading import load
 from gdlab.data.spec import DataSpec
 from gdlab.model.design import Design
-from tests.methods.optimum.judges import optimum_of
+from tests.optimum.judges import optimum_of
 
 
 def rows_of(path, **spec):
