@@ -1,16 +1,14 @@
 """The `gdlab` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import gc
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from gdlab import collector
 from gdlab.errors import GradientMismatch, InputError
-from gdlab.system.cores import cores
 from gdlab.system.exits import BAD_INPUT, FAILED, INTERRUPTION, last_line, say_last
 from gdlab.system.streams import checked_output
 from gdlab.words import plain
@@ -25,7 +23,7 @@ app = typer.Typer(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    collector.collect_seldom()
+    gc.set_threshold(100_000)  # importing and tracing make many objects and little garbage
     try:
         with checked_output():
             app(arguments, prog_name="gdlab")
@@ -93,7 +91,7 @@ def run(
     cluster = {name: value for name, value in cluster.items() if value is not None}
     if cluster and not distributed:
         raise InputError("--coordinator, --processes and --process-id need --distributed.")
-    with prompt_exit(last_line(INTERRUPTION)), ExitStack() as stack:
+    with prompt_exit(last_line(INTERRUPTION)):
         from gdlab.config.study import load_study
 
         study = load_study(config, overrides or ())  # so that a bad config does not wait for JAX
@@ -103,17 +101,11 @@ def run(
 
             print(preview.dry_run(study))
             return
-        from gdlab.report.painter import Painter, started_painter
+        from gdlab import api
 
-        report: bool | Painter = not no_report
-        if report and not distributed and "jax" not in sys.modules and cores() > 1:
-            report = stack.enter_context(started_painter())
-        from gdlab.study import runner
-
-        collector.keep_imports()
         out = out or Path("results", study.name)
-        results = runner.run(
-            study, out=out, report=report, distributed=cluster if distributed else None
+        results = api.run(
+            study, out=out, report=not no_report, distributed=cluster if distributed else None
         )
         if distributed:
             import jax
@@ -167,7 +159,6 @@ def report(
     from gdlab.report.page import write_report
     from gdlab.results import store
 
-    collector.keep_imports()
     stored = store.pool(folders)
     if stored.table("runs").empty:
         raise InputError(f"there are no runs in {', '.join(map(str, folders))}.")

@@ -13,15 +13,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-import gdlab
 from gdlab.config.study import Study, load_study
-from gdlab.engine.devices import numerics
 from gdlab.errors import InputError
+from gdlab.report.results import Results
 from gdlab.results.conventions import OTHER_AIMS
 from gdlab.study.conditioning import is_preconditioned
 from gdlab.study.judging.optima import Optima
 from gdlab.study.judging.optimum_notes import ILL_CONDITIONED
-from gdlab.study.planning import Planner
+from gdlab.study.runs import Resolved
+from gdlab.study.single import Fit, fit_once
 
 # Without `tol`, a fit that spends its budget is near enough with a gradient and gap this small.
 NEAR_ENOUGH = 1e-4
@@ -62,7 +62,14 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
     n_iter_ : int
         The epochs that were run.
     results_ : gdlab.Results
-        The run's tables, with each class named by its position in `classes_`.
+        The run's tables, made when they are first read. A class is named by its place in
+        `classes_`.
+
+    Examples
+    --------
+    >>> model = LogisticRegression().fit([[0.0], [1.0], [2.0], [3.0]], ["a", "a", "b", "b"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(
@@ -111,16 +118,20 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             lone = classes[totals.argmax()]
             raise InputError(f"{which} only one class, {lone}; training needs two or more.")
         study = self._study(len(classes), totals.sum())
-        results = gdlab.run(study, (X, codes), row_weights=sample_weight, progress=False)
-        self._judge(results, Planner(study, (X, codes), sample_weight))
-        weights = results.weights["weight"].to_numpy(copy=True)
-        weights = weights.reshape(-1, X.shape[1] + self.fit_intercept)
-        self.classes_, self.results_ = classes, results
+        fit, resolved = fit_once(study, (X, codes), sample_weight)
+        self._judge(fit, resolved)
+        (weights,) = np.ascontiguousarray(fit.record.in_file_units())
+        self.classes_, self._fit = classes, fit
         self.coef_ = weights[:, -X.shape[1] :]
         self.intercept_ = weights[:, 0] if self.fit_intercept else np.zeros(len(weights))
-        self.loss_history_ = results.curves["objective"].to_numpy(copy=True)
+        self.loss_history_ = fit.record.curve("objective").copy()
         self.n_iter_ = len(self.loss_history_) - 1
         return self
+
+    @property
+    def results_(self) -> Results:
+        check_is_fitted(self, "coef_")
+        return self._fit.results
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's score: the log-odds of `classes_[1]`, or past two classes one for each."""
@@ -154,7 +165,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             seed = check_random_state(seed).randint(2**31)
         method = {"learning_rate": self.learning_rate, "batch_size": self.batch_size}
         l2 = 1 / total_weight if isinstance(self.l2, str) and self.l2 == "auto" else self.l2
-        study = load_study({
+        config = {
             "data": {"standardize": self.standardize, "classes": list(range(classes))},
             "model": {"l2": l2, "l1": self.l1, "intercept": self.fit_intercept},
             "methods": [{"use": self.method, **method, **(self.method_options or {})}],
@@ -165,23 +176,24 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             "gap": False,
             "dtype": self.dtype,
             "device": self.device,
-        })  # fmt: skip
+        }
+        study = load_study(config)
         if len(study.settings) > 1:
             raise InputError(
                 "each parameter takes one value. Sweep with GridSearchCV or gdlab.run."
             )
         return study
 
-    def _judge(self, results: "gdlab.Results", planner: Planner) -> None:
+    def _judge(self, fit: Fit, resolved: Resolved) -> None:
         """Refuses a diverged run, and warns of one whose weights are not the minimiser."""
-        status = results.runs["status"].iat[0]
+        status = fit.findings.status[0]
         if status == "diverged":
             from gdlab.results import failures
             from gdlab.results.selection import Ranking
 
-            advice = failures.divergence(Ranking(results.stored))
+            advice = failures.divergence(Ranking(fit.results.stored))
             raise InputError(" ".join(["the fit diverged.", *advice]))
-        if status == "no_minimiser" and results.runs[["l2", "l1"]].any(axis=None):
+        if status == "no_minimiser" and resolved.penalties:
             message = "The rows of one class have no weight, so its intercept falls without limit."
         elif status == "no_minimiser":
             message = (
@@ -189,19 +201,17 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
                 "coefficients means nothing. Set l2 above 0."
             )
         elif status == "stalled":
-            message = results.runs["optimum_note"].iat[0]
+            message = fit.findings.note[0]
         elif status == "finished" and self.method not in OTHER_AIMS:
-            message = self._unfinished(results, planner)
+            message = self._unfinished(fit, resolved)
         else:
             return
         if message:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _unfinished(self, results: "gdlab.Results", planner: Planner) -> str:
+    def _unfinished(self, fit: Fit, resolved: Resolved) -> str:
         """What is wrong with a fit that has spent its budget, if anything."""
-        norms = results.curves["grad_norm"].to_numpy()
-        with numerics():
-            resolved = planner.runs()[0].resolved
+        norms = fit.record.curve("grad_norm")
         remedies = "Try more epochs" + ", or standardize=True" * (not self.standardize)
         remedies += ", or method='newton'" * (self.method != "newton") + "."
         after = f"after {len(norms) - 1:,} epochs"
@@ -210,7 +220,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             return f"The gradient's norm is still {norms[-1]:.2g} {after}. {remedies}{cause}"
         # Along nearly collinear columns the gradient is small however far the optimum is.
         optimum = Optima(gap=True).of(resolved)
-        gap = results.runs["objective"].iat[0] - optimum.value if optimum else 0
+        gap = fit.record.curve("objective")[-1] - optimum.value if optimum else 0
         if gap <= NEAR_ENOUGH:
             return ""
         above = f"The objective is still {gap:.2g} above its least {after}."

@@ -15,9 +15,9 @@ from gdlab.results import store
 # The command, with a checkpoint after every call of a twentieth of a second.
 HASTY = """
 from gdlab.cli import main
-from gdlab.engine import training
+from gdlab.engine import tile_training
 from gdlab.study import checkpoints
-checkpoints.Checkpoints.due, training.SECONDS_PER_CALL = lambda *_: True, 0.05
+checkpoints.Checkpoints.due, tile_training.SECONDS_PER_CALL = lambda *_: True, 0.05
 """
 PATIENCE = 600  # seconds; only a command that hangs comes near it
 
@@ -29,9 +29,11 @@ def start(*arguments, before=None, under=(), **variables):
     kept = {k: v for k, v in os.environ.items() if "proxy" not in k.lower() and "SLURM" not in k}
     return subprocess.Popen(
         [*under, sys.executable, *program, *map(str, arguments)],
-        stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
         env=kept | {name: str(value) for name, value in variables.items()},
-    )  # fmt: skip
+    )
 
 
 def finish(process, status=0):

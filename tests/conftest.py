@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -19,3 +20,10 @@ def public_data():
         return Path(folder) / name
 
     return find
+
+
+@pytest.fixture
+def float64():
+    """For tests of `train`, which follows its caller's precision."""
+    with jax.enable_x64(True):
+        yield

@@ -40,9 +40,16 @@ def test_every_shipped_config_runs(config):
 def test_the_tutorial():
     ours = printed("tutorial")
     assert [ours[f"P(fruit), {article}"] for article in "ABCDET"] == approx(
-        [0.942675824101, 0.967704535302, 0.645656306226, 0.026596993577, 0.119202922022,
-         0.167981614866], abs=1e-10,
-    )  # fmt: skip
+        [
+            0.942675824101,
+            0.967704535302,
+            0.645656306226,
+            0.026596993577,
+            0.119202922022,
+            0.167981614866,
+        ],
+        abs=1e-10,
+    )
     assert ours["prediction for T"] == 0
     assert ours["loss of T under label 0"] == approx(0.183900740888, abs=1e-10)
     assert ours["loss of T under label 1"] == approx(1.78390074089, abs=1e-10)

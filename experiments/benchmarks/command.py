@@ -76,7 +76,9 @@ def hand_written(path: Path, scale: float) -> np.ndarray:
 
 ROWS = [
     Row(
-        "7", "the command with its report: SGD, batch 32, 8 rates × 8 seeds × 10 epochs, a9a", a9a,
+        "7",
+        "the command with its report: SGD, batch 32, 8 rates × 8 seeds × 10 epochs, a9a",
+        a9a,
         ours,
         [
             Peer("hand-written, one plot", hand_written, 2, cold_target=1),
@@ -84,4 +86,4 @@ ROWS = [
         ],
         rtol=0.01,
     )
-]  # fmt: skip
+]

@@ -87,7 +87,10 @@ def _fit_row(name: str, n: int, d: int, target: float) -> Row:
 ROWS = [
     # Each side deals its own folds, so their held-out losses agree only roughly.
     Row(
-        "10", "5 folds × 20 values of l2, a9a", partial(workloads.libsvm, "a9a"), our_folds,
+        "10",
+        "5 folds × 20 values of l2, a9a",
+        partial(workloads.libsvm, "a9a"),
+        our_folds,
         [
             Peer(f"LogisticRegressionCV, {solver}", partial(their_folds, solver), 3)
             for solver in ("newton-cholesky", "lbfgs")
@@ -95,9 +98,12 @@ ROWS = [
         rtol=0.005,
     ),
     Row(
-        "16", "reading a CSV of 1,000,000 × 10", table, our_reading,
+        "16",
+        "reading a CSV of 1,000,000 × 10",
+        table,
+        our_reading,
         [Peer("pandas.read_csv", their_reading, 0.5)],
     ),
     _fit_row("17a", 500, 30, 1),
     _fit_row("17b", 100_000, 60, 3),
-]  # fmt: skip
+]

@@ -64,9 +64,15 @@ def ours(work: Work, X: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
 
     method = {"use": "gd", "learning_rate": work.step_sizes(scale), "batch_size": work.batch}
     config = {
-        "model": {"intercept": False}, "methods": [method], "gap": False, "record": 1,
-        "steps": work.steps, "seeds": work.seeds, "dtype": work.dtype, "device": work.device,
-    }  # fmt: skip
+        "model": {"intercept": False},
+        "methods": [method],
+        "gap": False,
+        "record": 1,
+        "steps": work.steps,
+        "seeds": work.seeds,
+        "dtype": work.dtype,
+        "device": work.device,
+    }
     losses = gdlab.run(config, data=(X, y), progress=False).runs["loss"]
     return losses.to_numpy().reshape(work.rates, work.seeds).T
 

@@ -82,9 +82,15 @@ def _optimum_row(name: str, what: str, load: Callable[[], Any], target: float) -
         Peer("glum", partial(_side, "glum"), target),
     ]
     return Row(
-        name, f"a gap of 1e-9, {what}", partial(_contest, load), partial(_side, "gdlab"), peers,
-        lambda contest, weights: _objective(contest.rows, weights), rtol=0, atol=GAP,
-    )  # fmt: skip
+        name,
+        f"a gap of 1e-9, {what}",
+        partial(_contest, load),
+        partial(_side, "gdlab"),
+        peers,
+        lambda contest, weights: _objective(contest.rows, weights),
+        rtol=0,
+        atol=GAP,
+    )
 
 
 def our_saga(count: int, rows: Any, scale: float) -> np.ndarray:

@@ -34,10 +34,16 @@ def sgd_classifier(largest: float, l2: float, count: int, data: Any, scale: floa
 
     def fit(rate: float) -> np.ndarray:
         model = SGDClassifier(
-            "log_loss", penalty="l2" if l2 else None, alpha=l2,
-            fit_intercept=_has_intercept(data), learning_rate="constant",
-            eta0=rate, max_iter=EPOCHS, tol=None, random_state=0,
-        ).fit(*data)  # fmt: skip
+            "log_loss",
+            penalty="l2" if l2 else None,
+            alpha=l2,
+            fit_intercept=_has_intercept(data),
+            learning_rate="constant",
+            eta0=rate,
+            max_iter=EPOCHS,
+            tol=None,
+            random_state=0,
+        ).fit(*data)
         return np.r_[model.intercept_, model.coef_[0]]
 
     # Its loop releases the GIL, so threads use every core and copy nothing.
@@ -95,7 +101,11 @@ ROWS = [
     _row("12b", *_NEWS, 1, 1),
     _row("12d", *_NEWS, 16, 2),
     Row(
-        "13", f"the SGD homework, {SEEDS:,} seeds", lambda: None, our_homework,
-        [Peer("hand-written", hand_written_homework, 1)], rtol=0.03,
+        "13",
+        f"the SGD homework, {SEEDS:,} seeds",
+        lambda: None,
+        our_homework,
+        [Peer("hand-written", hand_written_homework, 1)],
+        rtol=0.03,
     ),
-]  # fmt: skip
+]

@@ -51,10 +51,13 @@ def commands(table: Path) -> dict[str, list[Any]]:
         "report: 100 runs": ["report", "few"],
         "report: 10,000 runs": ["report", "many"],
         "run: Newton, a CSV of a million rows": [
-            "run", {"data": {"path": str(table), "label": "label"}}, "--out", "model",
+            "run",
+            {"data": {"path": str(table), "label": "label"}},
+            "--out",
+            "model",
         ],
         "predict: a million rows": ["predict", "model", table],
-    }  # fmt: skip
+    }
 
 
 def seconds(arguments: list[Any], folder: Path, cache: Path) -> float:
@@ -66,9 +69,12 @@ def seconds(arguments: list[Any], folder: Path, cache: Path) -> float:
         shutil.rmtree(folder / words[-1], ignore_errors=True)
     began = time.perf_counter()
     subprocess.run(
-        [sys.executable, "-m", "gdlab", *words], cwd=folder, check=True, stdout=subprocess.DEVNULL,
+        [sys.executable, "-m", "gdlab", *words],
+        cwd=folder,
+        check=True,
+        stdout=subprocess.DEVNULL,
         env=os.environ | caches_in(cache),
-    )  # fmt: skip
+    )
     return time.perf_counter() - began
 
 

@@ -43,7 +43,8 @@ def check_study(study: Study, arrays: Any = None) -> list[Section]:
 
 def _is_lazy(job: Job) -> bool:
     group, centred = job.group, any(case and case.centred for case in job.cases)
-    sparse_steps = group.form.sparse and group.batch_size and not (group.has_l1 or centred)
+    only_l2 = group.penalties_with(0).keys() <= {"l2"}
+    sparse_steps = group.form.sparse and group.batch_size and only_l2 and not centred
     return bool(sparse_steps) and isinstance(probe(group).state, Iterate)
 
 
@@ -98,7 +99,7 @@ class _Problem:
         for job in self.jobs:
             group = job.group
             # Whatever else tells groups apart belongs to the method, which a probe replaces.
-            program = group.batch_size, group.has_l2, bool(group.tolerances)
+            program = group.batch_size, "l2" in group.penalties_with(0), bool(group.tolerances)
             distinct.setdefault((*program, _is_lazy(job), job.placement, job.places.shape), job)
         checks, subject = [], self.subject(self.case)
         for job in distinct.values():

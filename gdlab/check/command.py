@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gdlab.collector import keep_imports
 from gdlab.config.study import load_study
 from gdlab.errors import InputError
 from gdlab.words import plain
@@ -46,7 +45,6 @@ def run_check(
     else:
         from gdlab.check.checking import check_study
 
-        keep_imports()
         sections = check_study(study)
         ok = all(section.ok for section in sections)
         _print(output.sections_csv(sections) if as_csv else output.sections_text(sections))

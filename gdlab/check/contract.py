@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gdlab.api import run
 from gdlab.config.study import load_study
 from gdlab.engine.devices import choose_devices, numerics
 from gdlab.engine.groups import probe
@@ -13,7 +14,6 @@ from gdlab.errors import InputError
 from gdlab.report.results import Results
 from gdlab.study.grouping import groups_of
 from gdlab.study.planning import Planner
-from gdlab.study.runner import run
 
 # Large and empty enough to be stored sparse.
 ROWS, COLUMNS, DENSITY = 2800, 47, 0.15

@@ -1,7 +1,8 @@
 """Whether a config's keys suit the function that they are passed to."""
 
-from collections.abc import Collection, Iterable
-from inspect import Parameter
+from collections.abc import Callable, Collection, Iterable
+from inspect import Parameter, signature
+from typing import Any
 
 from gdlab.errors import InputError, unknown_name
 
@@ -29,3 +30,9 @@ def check_arguments(
     for each in named:
         if each.default is each.empty and each.name not in names:
             raise InputError(f"this function needs `{each.name}`.", key)
+
+
+def check_penalty_arguments(function: Callable[..., Any], names: Collection[str]) -> None:
+    """The first parameter takes the weights, and the others these numbers."""
+    parameters = list(signature(function).parameters.values())[1:]
+    check_arguments(parameters, names, "model.penalty", ["use"])

@@ -177,6 +177,8 @@ def tidy(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: tidy(item) for name, item in value.items()}
     if isinstance(value, Call):
+        if not value.arguments and isinstance(value.function, str):
+            return value.function
         return tidy(Pairs((("use", value.function), *sorted(value.arguments.items()))))
     if isinstance(value, Pairs):  # as text, since a column holds no mapping
         return "{" + ", ".join(f"{tidy(key)}: {tidy(item)}" for key, item in value.items) + "}"

@@ -20,14 +20,13 @@ from gdlab.config.fields import (
     word,
 )
 from gdlab.config.plugins import Plugin, find_function, find_plugin, is_reference
-from gdlab.config.settings import Call, MethodSpec, ModelSpec, Pairs, Recording, argument_column
+from gdlab.config.settings import Call, MethodSpec, ModelSpec, Pairs, argument_column
 from gdlab.config.sweeps import Sweep
+from gdlab.engine.budget import CRITERIA, DEFAULT_RECORD, Recording
+from gdlab.engine.sampling import SAMPLINGS
 from gdlab.errors import InputError, unknown_name
+from gdlab.results.conventions import PENALTY_KEY
 
-DEFAULT_EPOCHS = 100
-DEFAULT_RECORD = 50
-SAMPLINGS = ("reshuffle", "shuffle_once", "replacement", "cyclic")
-CRITERIA = ("grad_norm", "objective", "move")
 STARTS = ("zeros", "normal", "least_squares")
 DTYPE = Field(word("float64", "float32"), "float64")
 
@@ -53,6 +52,7 @@ def model_fields(folder: Path) -> dict[str, Field]:
         "objective": Field(lambda value, key: find_plugin(value, folder, key)),
         "l2": Field(Number(0, names=_OF_DATA), 0),
         "l1": Field(Number(0, names=_OF_MODEL), 0),
+        "penalty": Field(partial(_bare_penalty, folder), nested=partial(_penalty_sweep, folder)),
         "intercept": Field(flag, True),
         "reduction": Field(word("mean", "sum"), "mean"),
         "init": Field(_start, "zeros", takes_list=True),
@@ -74,7 +74,29 @@ def model_sweep(value: Any, folder: Path) -> Sweep:
             raise InputError(message, "model.init")
         return ModelSpec(**chosen)
 
-    return sweeps.crossed(read_fields(fields, values, "model"), build)
+    # A method's own argument may be named `penalty`, so this column has the section's name too.
+    penalty = fields.pop("penalty").sweep(values.get("penalty"), PENALTY_KEY, PENALTY_KEY)
+    return sweeps.crossed(read_fields(fields, values, "model") | {"penalty": penalty}, build)
+
+
+def _bare_penalty(folder: Path, value: Any, key: str) -> Call:
+    return Call(find_function(value, folder, key), {})
+
+
+def _penalty_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
+    if values.get("use") is None:
+        raise expected("{use: NAME or FUNCTION, ...}", values, key)
+    use = Field(lambda value, key: find_function(value, folder, key))
+    parts = {"use": use.sweep(values["use"], f"{key}.use", column)}
+    numbers = {name: Field(Number(names=_OF_DATA)) for name in values if name != "use"}
+    parts |= read_fields(numbers, values, key, f"{column}.")
+    return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))
+
+
+def measures_sweep(value: Any, folder: Path) -> Sweep:
+    """A list is one value: every run gets all of these measures."""
+    field = Field(list_of(lambda item, key: find_function(item, folder, key)), takes_list=True)
+    return field.sweep(value or None, "measures", "record.measures")
 
 
 def _start(value: Any, key: str) -> str | tuple[float, ...]:
@@ -152,7 +174,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
     fields = {
         "use": Field(lambda value, key: find_function(value, folder, key)),
         "batch_size": Field(Number(1, whole=True, names=_OF_MODEL)),
-        "sampling": Field(word(*SAMPLINGS), "reshuffle"),
+        "sampling": Field(partial(_sampling, folder), "reshuffle"),
         "learning_rate": Field(_rate, nested=partial(_call_sweep, folder)),
     }
     own = (*fields, *_BUDGETS, "tolerance", "name")
@@ -180,6 +202,10 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
         )
 
     return sweeps.crossed(read_fields(fields, values, key) | arguments, build)
+
+
+def _sampling(folder: Path, value: Any, key: str) -> str | Plugin:
+    return find_plugin(value, folder, key) if is_reference(value) else word(*SAMPLINGS)(value, key)
 
 
 def _rate(value: Any, key: str) -> Any:

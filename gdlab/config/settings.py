@@ -1,19 +1,22 @@
 """One point of a study's sweeps: everything about a run but its seed and fold."""
 
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from gdlab.config.formulas import Formula
 from gdlab.config.plugins import Plugin
 from gdlab.data.spec import DataSpec
+from gdlab.engine.budget import Recording
+from gdlab.results.conventions import MODEL_KEYS
 
 
 @dataclass(frozen=True)
 class Call:
     """A nested `{use: ...}`, such as a schedule: a function, and the arguments to call it with."""
 
-    function: Plugin
+    function: Plugin | str  # only a penalty's may be a built-in's name
     arguments: Mapping[str, "Value"]
 
 
@@ -47,6 +50,7 @@ class ModelSpec:
     objective: Plugin | None
     l2: float | Formula
     l1: float | Formula
+    penalty: Call | None
     intercept: bool
     reduction: Literal["mean", "sum"]
     init: str | tuple[float, ...]
@@ -59,16 +63,9 @@ class MethodSpec:
     function: Plugin | None  # None for a built-in
     learning_rate: None | float | Formula | Call
     batch_size: None | int | Formula
-    sampling: str
+    sampling: str | Plugin
     arguments: Mapping[str, Value]
     key: str  # where the config has it, such as "methods.2"
-
-
-@dataclass(frozen=True)
-class Recording:
-    kind: Literal["even", "log", "every", "epoch"]
-    count: int
-    weights: bool
 
 
 @dataclass(frozen=True)
@@ -80,6 +77,7 @@ class Setting:
     epochs: float | Formula | None
     tolerance: Mapping[str, float | Formula]
     record: Recording
+    measures: tuple[str | Plugin, ...] | None  # beyond those that every run has
     dtype: str
     # Flat and fit for JSON, under the runs table's column names; the method's name is not in it.
     # A default counts as written, so spelling one out changes nothing. Unset keys are left out.
@@ -87,7 +85,12 @@ class Setting:
     own_code: bool  # whether it names a function of the user's
 
 
-_SHARED_KEYS = {each.name for each in fields(ModelSpec)} | {"data", "dtype", "record"}
+def measure_name(measure: str | Plugin) -> str:
+    """Its column: a function's own name, without its file."""
+    return measure if isinstance(measure, str) else re.split("[:.]", measure.name)[-1]
+
+
+_SHARED_KEYS = {*MODEL_KEYS, "init", "data", "dtype", "record"}
 
 
 def argument_column(name: str) -> str:

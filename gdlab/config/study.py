@@ -11,7 +11,8 @@ from gdlab.config import importing, schema, sweeps
 from gdlab.config.data_section import FOLDS, MAX_SEED, data_sweep
 from gdlab.config.document import Document, read_document
 from gdlab.config.fields import Field, Number, expected, flag, section, text, tidy, word
-from gdlab.config.settings import Setting
+from gdlab.config.settings import Setting, measure_name
+from gdlab.engine.budget import DEFAULT_EPOCHS, DEFAULT_RECORD
 from gdlab.errors import InputError, unknown_name
 from gdlab.results.conventions import MEASURES
 
@@ -20,12 +21,23 @@ MAX_METHODS = 1000
 
 _OPTIONS = {
     "gap": Field(flag, True),
-    "select": Field(word(*MEASURES, "step", "passes", "seconds")),
+    "select": Field(text),
     "device": Field(word("auto", "cpu", "gpu"), "auto"),
     "timed": Field(flag, False),
     "animate": Field(flag, False),
 }
-_SECTIONS = ("data", "model", "methods", "steps", "epochs", "tolerance", "record", "seeds", "dtype")
+_SECTIONS = (
+    "data",
+    "model",
+    "methods",
+    "steps",
+    "epochs",
+    "tolerance",
+    "record",
+    "measures",
+    "seeds",
+    "dtype",
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,9 @@ def load_study(
             raise expected("a name that a folder can have", name, "name")
         seeds = _seeds(values["seeds"])
         settings = _settings(values, folder, len(seeds))
+        if options["select"] is not None:
+            own = dict.fromkeys(measure_name(x) for each in settings for x in each.measures or ())
+            word(*MEASURES, *own, "step", "passes", "seconds")(options["select"], "select")
     return Study(name, tidy(values), tuple(seeds), settings, document=document, **options)
 
 
@@ -87,10 +102,10 @@ def _with_defaults(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         return given | {name: value for name, value in defaults.items() if given.get(name) is None}
 
     model = {name: each.default for name, each in schema.model_fields(folder).items()}
-    defaults = {"record": schema.DEFAULT_RECORD, "seeds": 1, "dtype": schema.DTYPE.default}
+    defaults = {"record": DEFAULT_RECORD, "seeds": 1, "dtype": schema.DTYPE.default}
     defaults |= {name: option.default for name, option in _OPTIONS.items()}
     if values.get("steps") is None:
-        defaults["epochs"] = schema.DEFAULT_EPOCHS
+        defaults["epochs"] = DEFAULT_EPOCHS
     return filled(values, defaults) | {
         "model": filled(section(values.get("model"), "model"), model)
     }
@@ -115,6 +130,7 @@ def _settings(values: dict[str, Any], folder: Path, seeds: int) -> list[Setting]
         "model": schema.model_sweep(values["model"], folder),
         "dtype": schema.DTYPE.sweep(values["dtype"], "dtype", "dtype"),
         "record": schema.record_sweep(values["record"]),
+        "measures": schema.measures_sweep(values.get("measures"), folder),
     }
     budget = schema.budget_sweeps({"tolerance": None} | values, "")
     entries = []

@@ -32,9 +32,14 @@ if TYPE_CHECKING:
 
 
 def load(
-    spec: DataSpec, arrays: Any = None, seed: int = 0, *, row_weights: Any = None,
-    opened: Arrays | Table | None = None, pooled: Callable[[Coded], Coded] | None = None,
-) -> Dataset:  # fmt: skip
+    spec: DataSpec,
+    arrays: Any = None,
+    seed: int = 0,
+    *,
+    row_weights: Any = None,
+    opened: Arrays | Table | None = None,
+    pooled: Callable[[Coded], Coded] | None = None,
+) -> Dataset:
     """Reads and checks the data. `arrays` stands in for a source; `seed` is for a generator.
 
     `opened` is the file, where it has been read already. If that is only some of its rows, `pooled`

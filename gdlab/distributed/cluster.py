@@ -9,16 +9,15 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import jax
 
+from gdlab.distributed import link
 from gdlab.engine import hosts
 from gdlab.errors import GradientMismatch, InputError, unknown_name
-from gdlab.study.planning import digest
-from gdlab.study.runs import Run
 from gdlab.system import exits
 
 OPTIONS = ("coordinator", "processes", "process_id")
@@ -34,14 +33,11 @@ _c_handlers: list[Any] = []  # kept alive for as long as C may call them
 
 
 @contextmanager
-def joined(options: Mapping[str, Any] | None) -> Iterator[None]:
+def joined(options: Mapping[str, Any]) -> Iterator[None]:
     """Inside, `hosts` and the devices span all processes. Any exception ends every one of them."""
-    if options is None:
-        yield
-        return
     if not jax.distributed.is_initialized():
         _join(*_settings(options))
-    hosts.work_together(True)
+    hosts.work_together(link.StoreLink())
     if hosts.processes() > 1 and not _c_handlers:
         _on_abort(LOST)
     finished = threading.Event()
@@ -57,22 +53,7 @@ def joined(options: Mapping[str, Any] | None) -> Iterator[None]:
     finally:
         finished.set()
         listener.join()
-        hosts.work_together(False)
-
-
-def check_alike(runs: Sequence[Run], devices: tuple[Any, ...]) -> None:
-    """Refuses processes that would not compile the same programs for the same runs."""
-    if hosts.processes() == 1:
-        return
-    own = {
-        "version of JAX": jax.__version__,
-        "config, data or code": digest([run.id for run in runs]),
-        "device": devices[0].platform,
-    }
-    first, *others = hosts.gather("study", own)
-    for number, other in enumerate(others, 1):
-        for what in (what for what in own if other[what] != first[what]):
-            raise InputError(f"process {number} has another {what} than process 0.")
+        hosts.work_together(None)
 
 
 def _settings(options: Mapping[str, Any]) -> tuple[str, int, int]:
@@ -121,10 +102,15 @@ def _join(address: str, processes: int, process_id: int) -> None:
     )
     try:
         jax.distributed.initialize(
-            address, processes, process_id, _own_gpus(processes),
-            cluster_detection_method="deactivate", coordinator_bind_address=address,
-            initialization_timeout=SECONDS_TO_JOIN, heartbeat_timeout_seconds=SECONDS_OF_SILENCE,
-        )  # fmt: skip
+            address,
+            processes,
+            process_id,
+            _own_gpus(processes),
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+            initialization_timeout=SECONDS_TO_JOIN,
+            heartbeat_timeout_seconds=SECONDS_OF_SILENCE,
+        )
     except RuntimeError as error:
         if "before any JAX calls" not in str(error):
             raise
@@ -158,7 +144,7 @@ def _on_abort(message: str) -> None:
 def _hear_of_failure(finished: threading.Event) -> None:
     while hosts.processes() > 1 and not finished.wait(SECONDS_TO_TELL / 5):
         with suppress(jax.errors.JaxRuntimeError):  # no process has failed
-            _leave(*json.loads(hosts.client().key_value_try_get(FAILURE)))
+            _leave(*json.loads(link.client().key_value_try_get(FAILURE)))
 
 
 def _fail_together(error: BaseException) -> NoReturn:
@@ -177,7 +163,7 @@ def _fail_together(error: BaseException) -> NoReturn:
     _leaving.acquire()
     with suppress(jax.errors.JaxRuntimeError):  # another has failed first
         told = f"process {hosts.index()}: {message}"
-        hosts.client().key_value_set(FAILURE, json.dumps([status, told]))
+        link.client().key_value_set(FAILURE, json.dumps([status, told]))
     _leave(status, message)
 
 

@@ -35,11 +35,11 @@ class NeedsAllRows(Exception):
     """Raised on all processes alike, with the reason."""
 
 
-def choose_planner(study: Study, arrays: Any, row_weights: Any) -> tuple[Planner, list[str]]:
-    """One that reads in parts where the study allows it, and notes for the summary."""
+def choose_planner(study: Study, arrays: Any, row_weights: Any) -> Planner:
+    """One that reads in parts where the study allows it."""
     files = {each.data.path for each in study.settings if each.data}
     if hosts.processes() == 1 or arrays is not None or not any(map(ranges.format_of, files)):
-        return Planner(study, arrays, row_weights), []
+        return Planner(study, arrays, row_weights)
     try:
         _require(row_weights is None, "there are row weights from Python")
         _check_settings(study)
@@ -50,9 +50,13 @@ def choose_planner(study: Study, arrays: Any, row_weights: Any) -> tuple[Planner
             _require(group.batch_size is None, f"{use} draws batches")
             _require(method.splits_rows and not method.needs_optimum, f"{use} needs all rows")
     except NeedsAllRows as reason:
-        note = f"Every process read all of the data, not a part, because {reason}."
-        return Planner(study, arrays, row_weights), [note]
-    return planner, [f"Each of the {hosts.processes()} processes read only its part of the data."]
+        whole = Planner(study, arrays, row_weights)
+        whole.notes.append(f"Every process read all of the data, not a part, because {reason}.")
+        return whole
+    planner.notes.append(
+        f"Each of the {hosts.processes()} processes read only its part of the data."
+    )
+    return planner
 
 
 def _require(condition: Any, otherwise: str) -> None:

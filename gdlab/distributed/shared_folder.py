@@ -2,21 +2,13 @@
 
 import io
 import json
-import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import pandas as pd
 
 from gdlab.engine import hosts
 from gdlab.results import store
-
-
-def open_folder(out: str | os.PathLike[str] | None) -> AbstractContextManager[store.Folder | None]:
-    if out is None:
-        return nullcontext()
-    return store.Folder(out) if hosts.processes() == 1 else SharedFolder(out)
 
 
 class SharedFolder(store.Folder):

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
-from gdlab.engine.measure import MEASURES
-
 
 @dataclass
 class Curves:
@@ -15,6 +13,7 @@ class Curves:
     A run that stops between two recorded steps has its last row in the place of the later one.
     """
 
+    columns: tuple[str, ...]  # the names along the last axis of `measures`
     step: np.ndarray
     extra_passes: np.ndarray
     seconds: np.ndarray
@@ -30,13 +29,16 @@ class Curves:
     waiting_at: np.ndarray = field(repr=False)
 
     @classmethod
-    def blank(cls, weights: np.ndarray, rows: int, iterates: bool) -> "Curves":
+    def blank(
+        cls, weights: np.ndarray, rows: int, iterates: bool, columns: tuple[str, ...]
+    ) -> "Curves":
         runs = len(weights)
         return cls(
+            columns,
             step=np.zeros((runs, rows), np.int64),
             extra_passes=np.zeros((runs, rows)),
             seconds=np.zeros((runs, rows)),
-            measures=np.zeros((runs, rows, len(MEASURES))),
+            measures=np.zeros((runs, rows, len(columns))),
             iterates=np.zeros((runs, rows * iterates, *weights.shape[1:]), weights.dtype),
             length=np.zeros(runs, np.int64),
             weights=weights.copy(),
@@ -52,20 +54,25 @@ class Curves:
         reached = max(self.length.max(), self.waiting_at[:, 1].max(initial=0) + 1)
         return {
             name: getattr(self, name)[:, :reached] if name in BY_ROW else getattr(self, name)
-            for name in (each.name for each in fields(self))
+            for name in ARRAYS
         }
 
     def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        for name in (each.name for each in fields(self)):
+        for name in ARRAYS:
             if name in BY_ROW:
                 getattr(self, name)[:, : arrays[name].shape[1]] = arrays[name]
             else:
                 setattr(self, name, arrays[name])
 
     def add(
-        self, run: np.ndarray, row: np.ndarray, step: np.ndarray, weights: np.ndarray,
-        extra_passes: np.ndarray, seconds: float,
-    ) -> None:  # fmt: skip
+        self,
+        run: np.ndarray,
+        row: np.ndarray,
+        step: np.ndarray,
+        weights: np.ndarray,
+        extra_passes: np.ndarray,
+        seconds: float,
+    ) -> None:
         self.step[run, row], self.extra_passes[run, row] = step, extra_passes
         self.seconds[run, row] = seconds
         if self.iterates.shape[1]:
@@ -81,8 +88,9 @@ class Curves:
         at, self.waiting_at = np.split(self.waiting_at, [count])
         run, row = at.T
         found = measures(run, weights)
-        finite = np.isfinite(found[:, 0]) & np.isfinite(weights).reshape(count, -1).all(axis=1)
-        found[~finite, 3::2] = np.nan  # the accuracies
+        finite = np.isfinite(found[:, self.columns.index("objective")])
+        finite &= np.isfinite(weights).reshape(count, -1).all(axis=1)
+        found[np.ix_(~finite, np.isin(self.columns, ["accuracy", "test_accuracy"]))] = np.nan
         last = np.where(self.diverged, self.length - 1, self.step.shape[1])
         np.minimum.at(last, run[~finite], row[~finite])
         self.diverged[run[~finite]] = True
@@ -93,4 +101,5 @@ class Curves:
         self.weights[run[newest]] = weights[newest]
 
 
+ARRAYS = tuple(each.name for each in fields(Curves) if each.name != "columns")
 BY_ROW = ("step", "extra_passes", "seconds", "measures", "iterates")

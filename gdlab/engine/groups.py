@@ -11,11 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdlab.engine.loop import Live, take_step
-from gdlab.methods.base import Method, Turn
+from gdlab.engine.descent import Batches, Descent, Progress
+from gdlab.engine.measures import ALWAYS, HELD_OUT, Measure
+from gdlab.methods.adapting import check_fits
+from gdlab.methods.base import Method
 from gdlab.model.features.layout import Layout, row_shapes
 from gdlab.model.hints import equations
 from gdlab.model.losses import Loss
+from gdlab.model.penalties import Penalty
 from gdlab.model.problem import Problem
 
 
@@ -30,6 +33,12 @@ class Form:
     loss: Loss | None = None
     function: Callable[[Array], Array] | None = None
     intercept: bool = False
+    measures: tuple[tuple[str, Measure], ...] = ()  # beyond those that every run has
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of all that is measured."""
+        return *ALWAYS, *dict(self.measures), *(f"test_{name}" for name in HELD_OUT)
 
     @property
     def sparse(self) -> bool:
@@ -48,21 +57,29 @@ class Form:
     def data_bytes(self) -> int:
         return sum(layout.bytes for layout in (self.layout, self.test_layout) if layout)
 
-    def problem(self, rows: Any = None, n: Any = None, **penalties: Any) -> Problem:
-        static = {"loss": self.loss, "function": self.function, "intercept": self.intercept}
-        return Problem(rows, n, **penalties, **static)  # type: ignore[arg-type]
+    def problem(self, rows: Any = None, n: Any = None) -> Problem:
+        """The problem on these rows, without penalties."""
+        return Problem(rows, n, loss=self.loss, function=self.function, intercept=self.intercept)
 
 
 @dataclass(frozen=True)
 class Group:
+    """All that sets the compiled code of its runs. Equal groups share their programs."""
+
     form: Form
     build: Callable[[Array], Method]  # from a run's numbers
     numbers: int  # how many those are
     batch_size: int | None = None
-    has_l2: bool = False
-    has_l1: bool = False
+    penalties: Any = jax.tree.structure({})  # the pytree structure of a problem's
     tolerances: tuple[str, ...] = ()
     own_code: bool = False  # whether a NaN may be a bug, whose exact step is worth finding
+
+    def penalties_with(self, number: Any) -> dict[str, Penalty]:
+        """The penalties, with this value in the place of each number."""
+        return self.penalties.unflatten([number] * self.penalties.num_leaves)
+
+    def set_up(self, data: Problem) -> Problem:
+        return replace(data, batch_size=self.batch_size)
 
 
 class Traits(NamedTuple):
@@ -77,15 +94,15 @@ class Traits(NamedTuple):
 def probe(group: Group) -> Traits:
     """Traces one step without compiling it, so that a method's faults show before any work."""
     form = group.form
-    method, traced, live = _traced(group, form, form.layout and row_shapes(form.layout))
+    method, traced, progress = _traced(group, form, form.layout and row_shapes(form.layout))
     for equation in equations(traced.jaxpr):  # JAX itself would object only when compiling
         if equation.primitive.name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":
             raise TypeError("a random key's seed must be a whole number.")
-    kept = sum(leaf.size for leaf in jax.tree.leaves(live))
+    kept = sum(leaf.size for leaf in jax.tree.leaves(progress))
     scratch = method.scratch(form.size) if method.scratch else 0
     # The state exists before, during and after a call; scores, losses and slopes during a step.
     numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.outputs + scratch
-    return Traits(method, live.state, numbers * np.dtype(form.dtype).itemsize)
+    return Traits(method, progress.state, numbers * np.dtype(form.dtype).itemsize)
 
 
 @jax.tree_util.register_static
@@ -103,38 +120,35 @@ def reads_only_sums(group: Group) -> bool:
     return not traced.effects  # each device would repeat a print
 
 
-def _traced(group: Group, form: Form, rows: Any) -> tuple[Method, Any, Live]:
+def _traced(group: Group, form: Form, rows: Any) -> tuple[Method, Any, Progress]:
     """The method, the jaxpr of all that the loop asks of it, and the shapes after a step."""
     built = []
 
     def shaped(*shape: int, dtype: str = form.dtype) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 
-    def one_step(numbers: Array, problem: Problem, weights: Array, drawn: Any, t: Array) -> Live:
+    def one_step(
+        numbers: Array, problem: Problem, weights: Array, drawn: Any, t: Array
+    ) -> Progress:
         built.append(method := group.build(numbers))
-        seed, state = t.astype("uint32"), jax.tree.map(jnp.asarray, method.init(weights, problem))
-        live = Live(weights, state, jnp.zeros(()))
+        check_fits(method, "this method", problem)
+        descent = Descent(method, problem, t.astype("uint32"))
+        if drawn is not None:
+            descent = replace(descent, batches=Batches(drawn, 1.0, t))
+        progress = Progress(weights, descent.first_state(weights), jnp.zeros(()))
         if method.output:
-            method.output(weights, state, problem)
+            method.output(weights, progress.state, problem)
         if method.renew:
-            whole = Turn(weights, problem, problem, None, None, t, seed)
-            take_step(replace(method, step=method.renew), whole, live)
-        batch = problem if drawn is None else problem.batch(drawn, 1.0)
-        return take_step(method, Turn(weights, problem, batch, drawn, drawn, t, seed), live)
+            descent.renew(progress, t, t, t)
+        return descent.step(progress, t)
 
-    problem = form.problem(
-        rows,
-        form.layout and shaped(dtype="int32"),
-        l2=shaped() if group.has_l2 else None,
-        l1=shaped() if group.has_l1 else None,
-        optimum=shaped(),
-        batch_size=group.batch_size,
-    )
-    drawn = group.batch_size and shaped(group.batch_size, dtype="int32")
+    data = group.set_up(form.problem(rows, form.layout and shaped(dtype="int32")))
+    problem = replace(data, penalties=group.penalties_with(shaped()), optimum=shaped())
+    drawn = group.batch_size and shaped(2, group.batch_size, dtype="int32")
     weights, t = shaped(*form.weights_shape), shaped(dtype="int64")
     trace = jax.make_jaxpr(one_step, return_shape=True)
-    traced, live = trace(shaped(group.numbers), problem, weights, drawn, t)
-    return built[0], traced, live
+    traced, progress = trace(shaped(group.numbers), problem, weights, drawn, t)
+    return built[0], traced, progress
 
 
 def rows_at_once(group: Group) -> int:

@@ -7,46 +7,45 @@ signals, the results folder) passes through here, and all must make these calls 
 import io
 import json
 from collections.abc import Callable, Mapping
-from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-# JAX has no public name for its client. Unlike a collective, the client's store takes any size,
-# compiles nothing, and waits for a slow process for as long as that one is alive.
-from jax._src.distributed import global_state
-
 from gdlab.errors import InputError
 
-FOREVER_MS = 30 * 24 * 3600 * 1000
 MESSAGE_BYTES = 64 << 20
-_rounds = count()
+
+
+class Link(Protocol):
+    """A way to reach the other processes. `gdlab.distributed` makes one."""
+
+    processes: int
+    index: int
+
+    def exchange(self, message: bytes) -> list[bytes]:
+        """Every process's message, in their order."""
+
+
+_link: Link | None = None
+
+
+def work_together(link: Link | None) -> None:
+    """A host program may have joined JAX's processes for ends of its own, so gdlab must be told."""
+    global _link
+    _link = link
 
 
 def processes() -> int:
-    return global_state.num_processes if global_state.client and _together else 1
+    return 1 if _link is None else _link.processes
 
 
 def index() -> int:
-    return global_state.process_id if processes() > 1 else 0
+    return 0 if _link is None else _link.index
 
 
 def leads() -> bool:
     """Whether this is the process that writes and speaks."""
     return index() == 0
-
-
-def client() -> Any:
-    return global_state.client
-
-
-_together = False
-
-
-def work_together(wanted: bool) -> None:
-    """A host program may have joined JAX's processes for ends of its own, so gdlab must be told."""
-    global _together
-    _together = wanted
 
 
 def gather(topic: str, value: Any) -> list[Any]:
@@ -83,8 +82,5 @@ def from_leader(make: Callable[[], Mapping[str, np.ndarray] | None]) -> Any:
 
 
 def _exchange(message: bytes) -> list[bytes]:
-    # Two folders take turns: nobody writes to one again before all have read it.
-    folder = f"gdlab/round{next(_rounds) % 2}/"
-    client().key_value_set_bytes(f"{folder}{index():09}", message, allow_overwrite=True)
-    client().wait_at_barrier("gdlab", FOREVER_MS)
-    return [value for _, value in sorted(client().key_value_dir_get_bytes(folder))]
+    assert _link is not None
+    return _link.exchange(message)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gdlab.model.features.sparse import Sparse
-from gdlab.model.hints import as_one_call, never, slice_of
+from gdlab.model.hints import as_one_call, hinting_cpu, never, slice_of
 from gdlab.model.problem import Problem
 
 ROWS_AT_ONCE = 32
@@ -28,7 +28,8 @@ def prefetch(problem: Problem, batches: Array, at: Array, state: list[Array], ax
     """
     rows = problem.rows
     assert rows is not None
-    if sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(rows)) < SMALLEST_BYTES:
+    data_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(rows))
+    if data_bytes < SMALLEST_BYTES or not hinting_cpu():
         return jnp.array(False)
     floats = (each for each in state if jnp.issubdtype(each.dtype, jnp.floating))
     tables = [each for each in floats if each.shape[axis : axis + 1] == (problem.padded_rows,)]

@@ -17,7 +17,7 @@ from jax.extend.backend import register_backend_cache
 from jax.stages import Compiled, Lowered, Traced
 
 from gdlab.engine.cache import load_or_compile
-from gdlab.model.hints import FOR_CPU
+from gdlab.model.hints import FOR_CPU, HINTED
 
 MOST_PROGRAMS = 64
 PROGRAMS_BETWEEN_CLEARINGS = 256
@@ -45,10 +45,18 @@ class Jit:
             return self.function(*arguments)
         return self.compiled_for(*arguments)(*arguments[self.static :])
 
+    def compiles(self, *arguments: Any) -> bool:
+        """Whether XLA's compiler accepts the program, which is then kept. Nothing is run."""
+        try:
+            self.compiled_for(*arguments)
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
     def compiled_for(self, *arguments: Any) -> Compiled:
         leaves, structure = jax.tree.flatten(arguments[self.static :])
         kinds = tuple((jax.typeof(x), getattr(x, "sharding", None)) for x in leaves)
-        settings = FOR_CPU.value, *(getattr(jax.config, name) for name in SETTINGS)
+        settings = FOR_CPU.value, HINTED.value, *(getattr(jax.config, name) for name in SETTINGS)
         slot = _slot((self, arguments[: self.static], structure, kinds, settings))
         with slot.compiling:
             if slot.compiled is None:

@@ -2,49 +2,44 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdlab.engine import loop, nans
+from gdlab.engine import nans
+from gdlab.engine.descent import RUNNING, Descent, Ending, Progress
 from gdlab.engine.devices import fetch
-from gdlab.engine.loop import RUNNING, Clock, Live, Program, Watch
 from gdlab.methods.seeding import is_typed_key
-from gdlab.model.problem import Problem
 
 
 def stop_at_nans(
-    advance: Callable[[Clock], Any], program: Program, data: Problem, clock: Clock, streams: Any
+    steps: range,
+    before: Progress,
+    until: Callable[[int], tuple[Progress, Ending]],
+    descent_at: Callable[[int, int], Descent],
 ) -> None:
-    """Raises at the line that spoils a run within the clock's steps, if any does."""
-    batches, settings, before, _ = streams
+    """Raises at the line that spoils a run of a tile within these steps, if any does.
 
-    def until(stop: int) -> tuple[Live, Watch]:
-        return advance(clock._replace(stop=np.int64(stop)))[:2]
+    `until(stop)` trains a copy of the tile, and `descent_at(stream, run)` gives one of its runs.
+    """
 
     def spoilt_runs(stop: int) -> np.ndarray:
         return np.argwhere(_newly_spoilt(before, *until(stop)))
 
-    if not len(spoilt_runs(clock.stop)):
+    if not len(spoilt_runs(steps.stop)):
         return
-    steps = range(clock.start, clock.stop)
     t = steps[bisect_left(steps, True, key=lambda t: len(spoilt_runs(t + 1)) > 0)]
     stream, run = spoilt_runs(t + 1)[0]
-    own, live = _part((settings, until(t)[0]), (stream, run))
-    problem = own.apply(_part(data, stream if program.stacked else ()))
-    problem = replace(problem, batch_size=program.batch_size)
-    batches, step, at = _part(batches, stream), jnp.asarray(t), jnp.asarray(t - clock.start)
+    descent, progress = descent_at(stream, run), one_part(until(t)[0], (stream, run))
     with nans.raised_at_its_line(f"step {t:,} of a run, counting from 0"):
-        turn = loop.turn_at(own, problem, batches, live, step, at, None)
-        loop.take_step(program.build(own.numbers), turn, live)
+        descent.step(progress, jnp.asarray(t))
 
 
-def _newly_spoilt(before: Live, after: Live, watch: Watch) -> np.ndarray:
+def _newly_spoilt(before: Progress, after: Progress, ending: Ending) -> np.ndarray:
     """For each stream and run. A state may hold infinities on purpose, and NaNs from the start."""
-    weights, stopped_at, last = fetch((after.weights, watch.stopped_at, watch.last.weights))
+    weights, stopped_at, last = fetch((after.weights, ending.stopped_at, ending.last.weights))
 
     def in_each_run(found: np.ndarray) -> np.ndarray:
         return np.asarray(found.reshape(*stopped_at.shape, -1).any(axis=-1))
@@ -58,8 +53,8 @@ def _newly_spoilt(before: Live, after: Live, watch: Watch) -> np.ndarray:
     return np.where(stopped_at == RUNNING, spoilt, in_each_run(nans.spoilt(last)))
 
 
-def _part(tree: Any, index: Any) -> Any:
-    """On the default device, since the arrays are spread over several."""
+def one_part(tree: Any, index: Any) -> Any:
+    """This index of each array, gathered on the default device."""
 
     def part(x: Any) -> jax.Array:
         if is_typed_key(x):

@@ -1,7 +1,7 @@
 """Cuts a group into tiles that fit the cache and the memory, and spreads them over devices."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,6 @@ LARGEST_SIDE_BY_SIDE = 8 << 20  # bytes of one run
 STACKED_BYTES = {"cpu": 16 << 20, "gpu": 4 << 30}
 
 
-class Grid(NamedTuple):
-    """The shape of every tile of a group."""
-
-    streams: int
-    runs: int
-    placement: Placement
-
-
 def can_stack(form: Form, platform: str) -> bool:
     """Whether data sets of this form are small enough to train many of them in one tile."""
     layouts = [layout for layout in (form.layout, form.test_layout) if layout]
@@ -33,10 +25,10 @@ def can_stack(form: Form, platform: str) -> bool:
     return bool(layouts) and small and not any(each.sparse or each.in_parts for each in layouts)
 
 
-def choose_grid(
+def choose_shape(
     group: Group, counts: Sequence[int], stacked: bool, devices: tuple[Any, ...]
-) -> Grid:
-    """The tile for streams with these numbers of runs."""
+) -> tuple[tuple[int, int], Placement]:
+    """The (streams, runs) of every tile, and its devices, for streams with so many runs each."""
     form, layout = group.form, group.form.layout
     splits_rows = (
         layout is not None
@@ -57,7 +49,7 @@ def choose_grid(
         cuts = min(-(-cuts // at_once) * at_once, longest)
     runs = -(-longest // cuts)
     lines = sum(-(-count // runs) for count in counts)
-    if hosts.processes() == 1:  # several must all take part in a program, even with nothing new
+    if hosts.processes() == 1:  # with several, every process must have a part in every program
         ways = min(ways, lines)
     # A sparse batch is walked entry by entry, which only runs that share it can do together.
     # Nor does a CPU gain from streams side by side if each one's state fills its cache.
@@ -67,9 +59,8 @@ def choose_grid(
         side_by_side = min(side_by_side, STACKED_BYTES[devices[0].platform] // form.data_bytes)
     tiles = -(-lines // (ways * side_by_side))
     streams = ways * -(-lines // (ways * tiles))
-    return Grid(
-        streams, runs, Placement(devices if splits_rows else devices[:ways], splits_rows, stacked)
-    )
+    placement = Placement(devices if splits_rows else devices[:ways], splits_rows, stacked)
+    return (streams, runs), placement
 
 
 def _most_runs_on_a_device(group: Group, devices: tuple[Any, ...]) -> int:
@@ -84,14 +75,15 @@ def _most_runs_on_a_device(group: Group, devices: tuple[Any, ...]) -> int:
     return max(most, 1)
 
 
-def cut(counts: Sequence[int], grid: Grid) -> list[np.ndarray]:
-    """Tiles of run numbers, counted through the streams in order. Gaps repeat a neighbour."""
-    starts = np.cumsum(counts) - counts
-    lines = np.concatenate([
-        start + np.minimum(np.arange(-(-count // grid.runs) * grid.runs), count - 1)
+def cut(counts: Sequence[int], shape: tuple[int, int]) -> list[np.ndarray]:
+    """Tiles of run numbers, counted through the streams in order. A gap repeats the last run."""
+    (streams, runs), starts = shape, np.cumsum(counts) - counts
+    padded = [
+        start + np.minimum(np.arange(-(-count // runs) * runs), count - 1)
         for start, count in zip(starts, counts, strict=True)
-    ]).reshape(-1, grid.runs)  # fmt: skip
+    ]
+    lines = np.concatenate(padded).reshape(-1, runs)
     return [
-        lines[np.minimum(np.arange(first, first + grid.streams), len(lines) - 1)]
-        for first in range(0, len(lines), grid.streams)
+        lines[np.minimum(np.arange(first, first + streams), len(lines) - 1)]
+        for first in range(0, len(lines), streams)
     ]

@@ -1,15 +1,25 @@
-"""The built-in methods, by the name that a config uses."""
+"""The built-in methods. Each function gives a `gdlab.Method`, for `gdlab.train`.
+
+Their examples train on this problem:
+
+>>> X = [[0.0, 1.0], [1.0, 0.0], [1.0, 1.0], [2.0, 1.0], [1.0, 2.0], [1.0, 1.0]]
+>>> problem = gdlab.make_problem(X, [0, 1, 0, 1, 0, 1], l2=0.1)
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from gdlab.methods import classical, gradient, variance_reduced
 from gdlab.methods.base import Method
+from gdlab.methods.classical import least_squares, pla, pocket
+from gdlab.methods.gradient import gd, normalized_gd, polyak, sgd, silver
 from gdlab.methods.lbfgs import lbfgs
 from gdlab.methods.newton import newton
+from gdlab.methods.variance_reduced import saga, svrg
 
 
 class Builtin(NamedTuple):
+    """A method, and the defaults that a config needs before it can build it."""
+
     build: Callable[..., Method]
     # Theory's step size, as a formula. None for a method that takes no learning rate.
     learning_rate: str | None = None
@@ -34,16 +44,16 @@ class Builtin(NamedTuple):
 
 
 METHODS = {
-    "gd": Builtin(gradient.gd, "1/Lb"),
-    "sgd": Builtin(gradient.gd, "0.5/Lb", batch_size=1),
-    "normalized_gd": Builtin(gradient.normalized_gd, "1/sqrt(1 + t)"),
-    "polyak": Builtin(gradient.polyak),
-    "silver": Builtin(gradient.silver, "1/L"),
-    "svrg": Builtin(variance_reduced.svrg, "1/(6*Lb)", batch_size=1),
-    "saga": Builtin(variance_reduced.saga, "1/(3*Lb)", batch_size=1),
+    "gd": Builtin(gd, "1/Lb"),
+    "sgd": Builtin(sgd, "0.5/Lb", batch_size=1),
+    "normalized_gd": Builtin(normalized_gd, "1/sqrt(1 + t)"),
+    "polyak": Builtin(polyak),
+    "silver": Builtin(silver, "1/L"),
+    "svrg": Builtin(svrg, "1/(6*Lb)", batch_size=1),
+    "saga": Builtin(saga, "1/(3*Lb)", batch_size=1),
     "newton": Builtin(newton),
     "lbfgs": Builtin(lbfgs),
-    "pla": Builtin(classical.pla, "1"),
-    "pocket": Builtin(classical.pocket, "1"),
-    "least_squares": Builtin(classical.least_squares, start="least_squares"),
+    "pla": Builtin(pla, "1"),
+    "pocket": Builtin(pocket, "1"),
+    "least_squares": Builtin(least_squares, start="least_squares"),
 }

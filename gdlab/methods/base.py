@@ -34,7 +34,7 @@ class Turn:
 
     @property
     def value(self) -> Array:
-        """The batch's objective at `weights`, without l1."""
+        """The batch's objective at `weights`, without a proximal penalty."""
         return self._value_and_gradient[0]
 
     @property
@@ -65,15 +65,25 @@ class Turn:
 
     def rate(self, learning_rate: Rate) -> Array | float:
         """This step's value of a learning rate that may be a schedule."""
+        if isinstance(learning_rate, str):
+            raise InputError("only a config takes a formula. Give a number or a function of t.")
         return learning_rate(self.t) if callable(learning_rate) else learning_rate
 
 
 class Step(NamedTuple):
-    """What a step returns."""
+    """What a step returns.
+
+    Args:
+        weights: The next weights, in the shape of `turn.weights`.
+        state: The next state, with the structure and shapes that `init` gave.
+        extra_passes: Passes over the data beyond one reading of the batch, as a line search spends.
+
+    >>> Step(jnp.zeros(3)).state is None
+    True
+    """
 
     weights: Array
     state: Any = None
-    # Passes over the data beyond one reading of the batch, as a line search spends.
     extra_passes: Array | float | None = None
 
 
@@ -81,10 +91,16 @@ class Step(NamedTuple):
 class Method:
     """An optimiser: `init(weights, problem)` gives a state, and `step(state, turn)` a `Step`.
 
+    Both are pure functions of one run. Weights have shape (features,), or (features, classes)
+    under softmax. The state is any pytree of arrays. The comments below give the other arguments.
+
     >>> def sign_descent(learning_rate):
     ...     def step(state, turn):
     ...         return Step(turn.weights - turn.rate(learning_rate) * jnp.sign(turn.gradient))
     ...     return Method(lambda weights, problem: None, step)
+    >>> problem = gdlab.make_problem([[1.0], [-1.0]], [1, 0], intercept=False)
+    >>> gdlab.train(problem, sign_descent(0.25), steps=4).weights.tolist()
+    [1.0]
     """
 
     init: Callable[[Array, Problem], Any]
@@ -93,7 +109,7 @@ class Method:
     output: Callable[[Array, Any, Problem], Array] | None = None
     # solved(state): whether to stop as converged. Asked at the start and after every epoch.
     solved: Callable[[Any], Array] | None = None
-    # Whether it applies `problem.prox`; if not, a study with an l1 penalty is refused.
+    # Whether it applies `problem.prox`; if not, l1 and any other proximal penalty are refused.
     takes_l1: bool = False
     # Whether it reads `problem.optimum`.
     needs_optimum: bool = False
@@ -110,6 +126,10 @@ class Method:
     # period(problem). Kept out of `step`, it does not slow the steps between down.
     renew: Callable[[Any, Turn], Step] | None = None
     period: Callable[[Problem], Array | float] | None = None  # an epoch, unless given
+    # The rows of a step in `gdlab.train`, unless the call says otherwise. None is all of them.
+    batch_size: int | None = None
+    # A `model.init` to start from, whatever the problem's is. Only built-in methods may set it.
+    start: str | None = None
 
 
 def no_state(weights: Array, problem: Problem) -> None:

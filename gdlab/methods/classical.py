@@ -24,7 +24,15 @@ class Mistakes(NamedTuple):
 
 
 def pla(learning_rate: Rate) -> Method:
-    """w ← w + η y x for a random wrong row, with y = ±1, until no row is wrong."""
+    """w ← w + η y x for a random wrong row, with y = ±1, until no row is wrong.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+
+    >>> result = gdlab.train(problem, pla(1.0), steps=50)
+    >>> result.weights.shape
+    (3,)
+    """
 
     def init(weights: Array, problem: Problem) -> Mistakes:
         needs.data(problem, "the perceptron")
@@ -55,7 +63,15 @@ class Pocket(NamedTuple):
 
 
 def pocket(learning_rate: Rate) -> Method:
-    """Runs `pla`, and reports the weights with the least training error so far."""
+    """Runs `pla`, and reports the weights with the least training error so far.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+
+    >>> result = gdlab.train(problem, pocket(1.0), steps=50)
+    >>> round(float(result.curves["accuracy"][-1]), 2)
+    YYY
+    """
     inner = pla(learning_rate)
 
     def init(weights: Array, problem: Problem) -> Pocket:
@@ -70,13 +86,21 @@ def pocket(learning_rate: Rate) -> Method:
         )
 
     return replace(
-        inner, init=init, step=step, output=lambda weights, state, problem: state.weights,
+        inner,
+        init=init,
+        step=step,
+        output=lambda weights, state, problem: state.weights,
         solved=lambda state: _separates(state.mistakes),
-    )  # fmt: skip
+    )
 
 
 def least_squares() -> Method:
-    """Stays at its start, the fit of `init: least_squares`. Its one step counts that pass."""
+    """Stays at its start, the fit of `init: least_squares`. Its one step counts that pass.
+
+    >>> result = gdlab.train(problem, least_squares())
+    >>> round(float(result.curves["accuracy"][-1]), 2)
+    YYY
+    """
 
     def init(weights: Array, problem: Problem) -> Array:
         needs.data(problem, "least_squares")
@@ -86,7 +110,28 @@ def least_squares() -> Method:
         needs.all_rows(turn, "least_squares")
         return Step(turn.weights, jnp.array(True))
 
-    return Method(init, step, solved=lambda stepped: stepped, random=False, splits_rows=True)
+    return Method(
+        init,
+        step,
+        solved=lambda stepped: stepped,
+        random=False,
+        splits_rows=True,
+        start="least_squares",
+    )
+
+
+def least_squares_fit(problem: Problem, shape: tuple[int, ...]) -> Array:
+    """`Design.least_squares` for rows that may be traced. It holds them as a dense matrix."""
+    needs.data(problem, "least_squares")
+    assert problem.rows is not None
+    rows = problem.batch(jnp.arange(problem.padded_rows), 1).rows
+    assert rows is not None
+    own = jnp.arange(shape[1]) if len(shape) > 1 else jnp.ones(1)
+    counted = rows.shares > 0
+    roots = (counted * jnp.sqrt(jnp.where(counted, rows.shares, 1)))[:, None]
+    targets = jnp.where(rows.labels[:, None] == own, roots, -roots)
+    matrix = rows.features.dense()  # type: ignore[union-attr]
+    return jnp.linalg.lstsq(roots * matrix, targets)[0].reshape(shape)
 
 
 def _mistakes(problem: Problem, weights: Array) -> Mistakes:

@@ -26,6 +26,17 @@ def gd(
     """w ← prox(w - η g + β (w - the previous w)), where g is the gradient on this step's rows.
 
     Nesterov's method takes g after adding the momentum, and the heavy ball before.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+        momentum: β, likewise. With `nesterov` the default is t/(t + 3).
+        nesterov: Whether to take g after adding the momentum.
+        line_search: "armijo" halves η until the objective falls enough.
+        average: Reports the mean of the iterates: all if True, or those after this step.
+
+    >>> result = gdlab.train(problem, gd(1.0, momentum=0.5), steps=100)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
     needs.switches(nesterov=nesterov)
     needs.numbers(momentum=momentum, average=None if isinstance(average, bool) else average)
@@ -53,13 +64,29 @@ def gd(
             turn = replace(turn, weights=ahead, known=None)
         if not line_search:
             return Step(turn.problem.prox(ahead - rate * turn.gradient, rate), (previous, None))
-        weights, rate, trials, clear = backtrack(turn, jnp.minimum(rate, longest))
+        found = backtrack(turn, jnp.minimum(rate, longest))
         # Acceleration is proved only for step sizes that never grow.
-        longest = jnp.where(clear & (not nesterov), 2 * rate, rate)
-        return Step(weights, (previous, longest), trials * turn.share)
+        longest = jnp.where(found.clear & (not nesterov), 2 * found.rate, found.rate)
+        return Step(found.weights, (previous, longest), found.trials * turn.share)
 
     method = Method(init, step, takes_l1=True, random=False, splits_rows=True)
     return method if average is False else averaged(method, 0 if average is True else average)
+
+
+def sgd(
+    learning_rate: Rate,
+    momentum: Rate | None = None,
+    nesterov: bool = False,
+    line_search: str | None = None,
+    average: bool | Array | float = False,
+) -> Method:
+    """`gd` on one row at a time, unless a `batch_size` says otherwise. Its arguments are `gd`'s.
+
+    >>> result = gdlab.train(problem, sgd(0.1), epochs=5, batch_size=2)
+    >>> int(result.curves["step"][-1])
+    15
+    """
+    return replace(gd(learning_rate, momentum, nesterov, line_search, average), batch_size=1)
 
 
 def _plain(learning_rate: Rate) -> Method:
@@ -101,7 +128,15 @@ def averaged(method: Method, start: Array | float) -> Method:
 
 
 def normalized_gd(learning_rate: Rate) -> Method:
-    """w ← w - η g / ‖g‖: every step has length η, however small the gradient is."""
+    """w ← w - η g / ‖g‖: every step has length η, however small the gradient is.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+
+    >>> result = gdlab.train(problem, normalized_gd(lambda t: 1 / (1 + t)), steps=200)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
+    """
 
     def step(state: None, turn: Turn) -> Step:
         length = norm(turn.gradient)
@@ -112,7 +147,15 @@ def normalized_gd(learning_rate: Rate) -> Method:
 
 
 def polyak(minimum: Array | float | None = None) -> Method:
-    """w ← w - (f(w) - f*) g / ‖g‖², where f* is `minimum` or else is solved for."""
+    """w ← w - (f(w) - f*) g / ‖g‖², where f* is `minimum` or else is solved for.
+
+    Args:
+        minimum: f*. Only a config can leave it out.
+
+    >>> result = gdlab.train(problem, polyak(minimum=XXX), steps=100)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
+    """
     needs.numbers(minimum=minimum)
 
     def step(state: None, turn: Turn) -> Step:
@@ -132,6 +175,13 @@ def silver(learning_rate: Rate) -> Method:
     """GD at η (1 + (1 + √2)^(k - 1)), where 2^k is the largest power of two that divides t + 1.
 
     Altschuler and Parrilo, "Acceleration by Stepsize Hedging II", 2023.
+
+    Args:
+        learning_rate: η, for which theory gives 1/L.
+
+    >>> result = gdlab.train(problem, silver(1.0), steps=63)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
 
     def step(state: None, turn: Turn) -> Step:

@@ -30,10 +30,10 @@ WEIGHTS_FOLDED_PER_STEP = 4
 
 
 def is_lazy(problem: Problem) -> bool:
-    """A proximal step and centred rows both move every weight by an amount of its own."""
+    """Centred rows, and any penalty but l2, move every weight by an amount of its own."""
     features = problem.rows and problem.rows.features
     uncentred = isinstance(features, Sparse) and features.shifts is None
-    return uncentred and problem.batch_size is not None and problem.l1 is None
+    return uncentred and problem.batch_size is not None and problem.penalties.keys() <= {"l2"}
 
 
 class Iterate(NamedTuple):
@@ -84,7 +84,7 @@ class Iterate(NamedTuple):
         features = problem.rows.features
         if not (isinstance(features, SparseBatch) and is_lazy(problem)):
             gradient = features.transposed_times(slopes) + (0 if mean is None else mean)
-            gradient = problem.add_l2(stored, jnp.zeros(()), gradient)[1]
+            gradient = problem.add_penalties(stored, jnp.zeros(()), gradient)[1]
             mean = mean if renewal is None else mean + features.transposed_times(renewal)
             return problem.prox(stored - rate * gradient, rate), Iterate(mean)
 

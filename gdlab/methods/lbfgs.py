@@ -41,12 +41,20 @@ class LbfgsState(NamedTuple):
         return self.basis.move(self.basis.slopes(vector) / self.curvatures)
 
 
-def lbfgs(memory: int = 10, precondition: bool = False) -> Method:
+def lbfgs(memory: int = 10, precondition: bool | None = None) -> Method:
     """w ← w - η B g, where B estimates the inverse Hessian from the last `memory` steps.
 
     The estimate starts from the identity, or with `precondition` from the Hessian at zero weights.
+
+    Args:
+        memory: From 1 to 1,000.
+        precondition: By default, True where the problem's columns are ill-conditioned.
+
+    >>> result = gdlab.train(problem, lbfgs())
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
-    needs.switches(precondition=precondition)
+    needs.switches(precondition=precondition or False)
     if type(memory) is not int or not 1 <= memory <= LONGEST_MEMORY:
         raise InputError(f"expected a whole number from 1 to {LONGEST_MEMORY}.", "memory")
 
@@ -54,8 +62,9 @@ def lbfgs(memory: int = 10, precondition: bool = False) -> Method:
         needs.smooth_loss(problem, "lbfgs")
         point, blank = search.evaluate(problem, weights), jnp.zeros_like(weights, shape=memory)
         pairs = jnp.zeros_like(weights, shape=(memory, *weights.shape))
-        basis, sizes = preconditioning.prepare(problem, weights, precondition)
-        if precondition:
+        preconditions = "lbfgs" in problem.defeats if precondition is None else precondition
+        basis, sizes = preconditioning.prepare(problem, weights, preconditions)
+        if preconditions:
             scale = jnp.ones((), weights.dtype)
             curvatures = preconditioning.first_curvatures(problem, basis, weights)
         else:
@@ -87,9 +96,13 @@ def lbfgs(memory: int = 10, precondition: bool = False) -> Method:
         return Step(point.weights, state, trials - (turn.t > 0))
 
     return Method(
-        init, step, solved=lambda state: state.idle >= PATIENCE, random=False, splits_rows=True,
+        init,
+        step,
+        solved=lambda state: state.idle >= PATIENCE,
+        random=False,
+        splits_rows=True,
         evaluated=lambda state: state.point[1:],
-    )  # fmt: skip
+    )
 
 
 def _inverse_times(

@@ -23,6 +23,12 @@ def smooth_loss(problem: Problem, what: str) -> None:
         raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
 
 
+def no_proximal_penalty_but_l1(problem: Problem, what: str) -> None:
+    if problem.proximal_penalty is not None and problem.l1 is None:
+        advice = "Use gd, sgd, svrg or saga."
+        raise InputError(f"{what} takes no proximal penalty but l1. {advice}", "use")
+
+
 def numbers(**settings: Any) -> None:
     for key, value in settings.items():
         if isinstance(value, str | bool | tuple):

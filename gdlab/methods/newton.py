@@ -30,27 +30,32 @@ class NewtonState(NamedTuple):
     column_sizes: Array | None  # only where it preconditions
 
 
-def newton(subsample: bool = True, precondition: bool = False) -> Method:
+def newton(subsample: bool = True, precondition: bool | None = None) -> Method:
     """w ← w - η H⁻¹g, where η is 1 unless a line search finds that too long or too short.
 
     On tall dense data H comes from a sample of the rows, for as long as that makes fast progress.
     With `precondition`, H is formed along directions that tell nearly collinear columns apart.
+
+    Args:
+        subsample: False always takes H from all rows.
+        precondition: By default, True where the problem's columns are ill-conditioned.
+
+    >>> result = gdlab.train(problem, newton())
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
-    needs.switches(subsample=subsample, precondition=precondition)
+    needs.switches(subsample=subsample, precondition=precondition or False)
 
     def init(weights: Array, problem: Problem) -> NewtonState:
         needs.smooth_loss(problem, "newton")
-        samples = subsample and not precondition
+        needs.no_proximal_penalty_but_l1(problem, "newton")
+        preconditions = "newton" in problem.defeats if precondition is None else precondition
+        samples = subsample and not preconditions
         sampling = _worth_sampling(problem, weights.size) if samples else None
         promised = jnp.array(jnp.inf, weights.dtype)
         point, idle = search.evaluate(problem, weights), jnp.zeros((), int)
-        return NewtonState(
-            point,
-            idle,
-            promised,
-            sampling,
-            *preconditioning.prepare(problem, weights, precondition),
-        )
+        basis, sizes = preconditioning.prepare(problem, weights, preconditions)
+        return NewtonState(point, idle, promised, sampling, basis, sizes)
 
     def step(state: NewtonState, turn: Turn) -> Step:
         needs.all_rows(turn, "newton")
@@ -72,9 +77,15 @@ def newton(subsample: bool = True, precondition: bool = False) -> Method:
         return Step(point.weights, state, readings + trials - (turn.t > 0))
 
     return Method(
-        init, step, solved=lambda state: state.idle >= 3, takes_l1=True, random=False,
-        splits_rows=True, scratch=_scratch, evaluated=lambda state: state.point[1:],
-    )  # fmt: skip
+        init,
+        step,
+        solved=lambda state: state.idle >= 3,
+        takes_l1=True,
+        random=False,
+        splits_rows=True,
+        scratch=_scratch,
+        evaluated=lambda state: state.point[1:],
+    )
 
 
 def _scratch(size: int) -> int:
@@ -115,7 +126,7 @@ def _keeping_zeros(turn: Turn, state: NewtonState, noise: Array) -> tuple[Array,
     assert problem.l1 is not None
     penalty = problem.l1 * problem.penalised(jnp.ones_like(weights))
     held = ((penalty > 0) & (weights == 0)).reshape(len(weights), -1).any(axis=1)
-    smooth = replace(problem, l1=None)
+    smooth = problem.keeping(*problem.penalties.keys() - {"l1"})
     point = state.point._replace(gradient=state.point.gradient + penalty * jnp.sign(weights))
     basis = preconditioning.whitening(smooth, weights, ~held)
     move, _ = _direction_in(
@@ -191,7 +202,7 @@ def _hessian(turn: Turn, basis: Basis, sampling: Array | None) -> tuple[Array, A
 
 def _without_drift(problem: Problem, direction: Array) -> Array:
     """Softmax ignores what all classes share, so unless penalised that part is only rounding."""
-    if direction.ndim == 1:
+    if direction.ndim == 1 or problem.penalties.keys() - {"l2", "l1"}:
         return direction
     shared = direction.mean(axis=1, keepdims=True)
     penalty = sum(each for each in (problem.l2, problem.l1) if each is not None)

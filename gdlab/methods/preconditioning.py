@@ -65,7 +65,7 @@ def prepare(problem: Problem, weights: Array, wanted: bool) -> tuple[Basis, Arra
     needs.data(problem, "precondition")
     basis = (whitening if weights.size <= WIDEST_HESSIAN else centring)(problem, weights)
     zeros = jnp.zeros(len(weights), weights.dtype)
-    squares = curvature.hessian_diagonal(_parabolic(replace(problem, l2=None)), zeros)
+    squares = curvature.hessian_diagonal(_parabolic(problem.keeping()), zeros)
     return basis, jnp.sqrt(jnp.abs(squares) * problem.total(lambda rows: rows.shares.sum()))
 
 
@@ -119,7 +119,7 @@ def _images(product: quadratic.Product, columns: Array) -> Array:
 
 
 def _parabolic(problem: Problem) -> Problem:
-    return replace(problem, loss=_PARABOLA)
+    return replace(problem.keeping("l2"), loss=_PARABOLA)
 
 
 def _outer(column: Array, of_classes: Array) -> Array:

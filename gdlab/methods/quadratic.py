@@ -59,6 +59,14 @@ def solve_directly(matrix: Array, scale: Array, gradient: Array, noise: Array) -
     return (units * jnp.where(harmless, step - damped, step)).reshape(gradient.shape)
 
 
+class _ConjugateState(NamedTuple):
+    products: Array
+    size: Array  # the residual's squared norm, in the scaled units
+    step: Array
+    residual: Array
+    direction: Array
+
+
 def solve_iteratively(
     product: Product, scale: Array, gradient: Array, accuracy: Array
 ) -> tuple[Array, Array]:
@@ -66,31 +74,43 @@ def solve_iteratively(
 
     Also returns the number of products.
     """
-    first = jnp.vdot(gradient, gradient / scale)
+    first_size = jnp.vdot(gradient, gradient / scale)
     damping = jnp.finfo(gradient.dtype).eps ** 0.8
 
-    def iterate(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, size, step, residual, direction = loop
+    def unfinished(state: _ConjugateState) -> Array:
+        return (state.products < MOST_PRODUCTS) & (state.size > accuracy**2 * first_size)
+
+    def iterate(state: _ConjugateState) -> _ConjugateState:
+        direction = state.direction
         bent = product(direction) + damping * scale * direction
         curvature = jnp.vdot(direction, bent)
-        length = size / jnp.abs(curvature)
-        residual = residual - length * bent
+        length = state.size / jnp.abs(curvature)
+        residual = state.residual - length * bent
         # A direction that curves downwards still descends, and is the last.
-        new_size = jnp.where(curvature > 0, jnp.vdot(residual, residual / scale), 0)
-        following = residual / scale + new_size / size * direction
-        return count + 1, new_size, step + length * direction, residual, following
+        size = jnp.where(curvature > 0, jnp.vdot(residual, residual / scale), 0)
+        following = residual / scale + size / state.size * direction
+        step = state.step + length * direction
+        return _ConjugateState(state.products + 1, size, step, residual, following)
 
-    count, _, step, _, _ = lax.while_loop(
-        lambda loop: (loop[0] < MOST_PRODUCTS) & (loop[1] > accuracy**2 * first),
-        iterate,
-        (jnp.zeros((), int), first, jnp.zeros_like(gradient), -gradient, -gradient / scale),
-    )
-    return step, count
+    zeros = jnp.zeros_like(gradient)
+    first = _ConjugateState(jnp.zeros((), int), first_size, zeros, -gradient, -gradient / scale)
+    last = lax.while_loop(unfinished, iterate, first)
+    return last.step, last.products
 
 
 class _Move(NamedTuple):
     step: Array
     bent: Array  # H step
+
+
+class _ProximalState(NamedTuple):
+    done: Array
+    products: Array
+    age: Array  # the steps since the momentum was last dropped
+    bound: Array  # on the scaled curvature
+    least: Array  # the model's value at `now`
+    now: _Move
+    before: _Move
 
 
 def solve_proximally(
@@ -108,25 +128,28 @@ def solve_proximally(
         rate = 1 / (bound * scale)
         return problem.prox(weights + origin.step - rate * (gradient + origin.bent), rate) - weights
 
-    def iterate(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        _, count, age, bound, least, now, before = loop
+    def iterate(state: _ProximalState) -> _ProximalState:
+        age, bound = state.age, state.bound
         pull = (age / (age + 3)).astype(weights.dtype)
-        ahead = _Move(*(a + pull * (a - b) for a, b in zip(now, before, strict=True)))
+        ahead = _Move(*(a + pull * (a - b) for a, b in zip(state.now, state.before, strict=True)))
         step = proximal(ahead, bound)
         new, move = _Move(step, product(step)), step - ahead.step
         length = jnp.vdot(move, scale * move)
         too_long = jnp.vdot(move, new.bent - ahead.bent) > bound * length
         slope, curvature = slope_along(problem, start, step), jnp.vdot(step, new.bent)
-        better = (slope + curvature / 2 < least) & (slope < 0)
+        value = slope + curvature / 2
+        better = (value < state.least) & (slope < 0)
         finished = (bound**2 * length <= enough) | (curvature < 0)
+        moved = state._replace(age=age + 1, least=value, now=new, before=state.now)
+        stayed = state._replace(age=jnp.where(too_long, age, 0), bound=bound * (1 + too_long))
         done = ~too_long & jnp.where(better, finished, age == 0)
-        moved = age + 1, bound, slope + curvature / 2, new, now
-        stayed = jnp.where(too_long, age, 0), bound * (1 + too_long), least, now, before
-        return done, count + 1, *choose(better & ~too_long, moved, stayed)
+        chosen = choose(better & ~too_long, moved, stayed)
+        return chosen._replace(done=done, products=state.products + 1)
 
     zero, one = jnp.zeros((), int), jnp.ones((), weights.dtype)
     origin = _Move(jnp.zeros_like(weights), jnp.zeros_like(weights))
     enough = accuracy**2 * jnp.sum(scale * proximal(origin, one) ** 2)
-    first = jnp.equal(problem.l1, 0), zero, zero, one, 0 * one, origin, origin  # type: ignore[arg-type]
-    _, count, *_, found, _ = lax.while_loop(lambda x: ~x[0] & (x[1] < most), iterate, first)
-    return found.step, count
+    assert problem.l1 is not None
+    first = _ProximalState(jnp.equal(problem.l1, 0), zero, zero, one, 0 * one, origin, origin)
+    last = lax.while_loop(lambda state: ~state.done & (state.products < most), iterate, first)
+    return last.now.step, last.products

@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 def evaluate(problem: Problem, weights: Array) -> Point:
     value, gradient = problem.value_and_gradient(weights)
-    return Point(weights, value + problem.l1_penalty(weights), gradient)
+    return Point(weights, value + problem.nonsmooth_value(weights), gradient)
 
 
 def choose(condition: Array, this: Any, that: Any) -> Any:
@@ -44,18 +44,25 @@ def slope_along(problem: Problem, start: Point, direction: Array) -> Array:
     return slope + problem.l1 * problem.penalised(growth).sum()
 
 
+class _Bracket(NamedTuple):
+    done: Array
+    trials: Array
+    length: Array  # to try next
+    short: Array  # the longest that was too short
+    long: Array  # the shortest that was too long
+    best: Point
+
+
 def wolfe(problem: Problem, start: Point, direction: Array, noise: Array) -> tuple[Point, Array]:
     """A point that meets the weak Wolfe conditions, trying a whole step first, and the trials made.
 
     Where none does, it is the furthest point that decreased the objective, or else the start.
     """
-    slope, smooth_slope = (
-        slope_along(problem, start, direction),
-        jnp.vdot(start.gradient, direction),
-    )
+    slope = slope_along(problem, start, direction)
+    smooth_slope = jnp.vdot(start.gradient, direction)
 
-    def trial(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        _, trials, length, short, long, best = loop
+    def trial(bracket: _Bracket) -> _Bracket:
+        _, trials, length, short, long, best = bracket
         point = evaluate(problem, start.weights + length * direction)
         rise = point.value - start.value
         flattening = jnp.vdot(point.gradient, direction) - smooth_slope
@@ -71,32 +78,44 @@ def wolfe(problem: Problem, start: Point, direction: Array, noise: Array) -> tup
         factor = jnp.exp2(1.0 + trials // 2).astype(length.dtype)
         between = jnp.where(short > 0, jnp.sqrt(short) * jnp.sqrt(long), long / factor)
         length = jnp.where(jnp.isinf(long), short * factor, between)
-        return done, trials + 1, length, short, long, choose(lower, point, best)
+        return _Bracket(done, trials + 1, length, short, long, choose(lower, point, best))
 
     one, zero, infinity = jnp.array([1, 0, jnp.inf], slope.dtype)
-    first = jnp.array(False), jnp.zeros((), int), one, zero, infinity, start
-    _, trials, *_, best = lax.while_loop(lambda x: ~x[0] & (x[1] < MOST_TRIALS), trial, first)
-    return best, trials
+    first = _Bracket(jnp.array(False), jnp.zeros((), int), one, zero, infinity, start)
+    last = lax.while_loop(_searching, trial, first)
+    return last.best, last.trials
 
 
-def backtrack(turn: Turn, rate: Array) -> tuple[Array, Array, Array, Array]:
+class Backtracked(NamedTuple):
+    done: Array
+    trials: Array
+    weights: Array
+    rate: Array
+    clear: Array  # whether the decrease stood clear of rounding
+
+
+def _searching(search: _Bracket | Backtracked) -> Array:
+    return ~search.done & (search.trials < MOST_TRIALS)
+
+
+def backtrack(turn: Turn, rate: Array) -> Backtracked:
     """Halves the rate until a proximal step d has f(w + d) ≤ f(w) + g·d + ‖d‖²/(2 rate).
 
-    Without l1 that is Armijo's rule with a constant of 1/2. Returns the new weights, the rate, the
-    trials made, and whether the decrease stood clear of rounding.
+    Without l1 that is Armijo's rule with a constant of 1/2.
     """
     batch, noise = turn.batch, 4 * rounding(turn.batch, turn.value)
 
-    def trial(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        rate, trials = loop[2] / 2, loop[3] + 1
+    def trial(search: Backtracked) -> Backtracked:
+        rate = search.rate / 2
         weights = batch.prox(turn.weights - rate * turn.gradient, rate)
         move = weights - turn.weights
         room = jnp.vdot(move, move) / (2 * rate)
         fits = batch.value(weights) - turn.value <= jnp.vdot(turn.gradient, move) + room + noise
-        return fits | ~(rate > 0), weights, rate, trials, room > 16 * noise
+        return Backtracked(fits | ~(rate > 0), search.trials + 1, weights, rate, room > 16 * noise)
 
-    first = jnp.array(False), turn.weights, 2 * rate, jnp.zeros((), int), jnp.array(False)
-    return lax.while_loop(lambda x: ~x[0] & (x[3] < MOST_TRIALS), trial, first)[1:]
+    no = jnp.array(False)
+    first = Backtracked(no, jnp.zeros((), int), turn.weights, 2 * rate, no)
+    return lax.while_loop(_searching, trial, first)
 
 
 def count_idle(idle: Array, promised: Array, noise: Array) -> Array:

@@ -1,6 +1,5 @@
 """SGD with a correction that vanishes at the optimum, so that a constant step size gets there."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -25,6 +24,14 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
     """w ← prox(w - η (g(w) - g(a) + ∇f(a))), with the anchor a moved to w every `inner_steps`.
 
     Johnson and Zhang, NeurIPS 2013. By default the anchor moves once an epoch.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+        inner_steps: The steps between full gradients.
+
+    >>> result = gdlab.train(problem, svrg(0.2), epochs=50)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
     needs.numbers(inner_steps=inner_steps)
 
@@ -34,7 +41,7 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
 
     def move_anchor(state: SvrgState, turn: Turn) -> Step:
         weights = state.iterate.weights(turn.weights)
-        mean = replace(turn.problem, l2=None).gradient(weights)
+        mean = turn.problem.keeping().gradient(weights)
         return Step(weights, SvrgState(Iterate.of(weights, turn.problem, mean), weights), 1)
 
     def step(state: SvrgState, turn: Turn) -> Step:
@@ -46,7 +53,14 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
 
     period = None if inner_steps is None else lambda problem: inner_steps
     return Method(
-        init, step, _weights, takes_l1=True, random=False, renew=move_anchor, period=period
+        init,
+        step,
+        _weights,
+        takes_l1=True,
+        random=False,
+        renew=move_anchor,
+        period=period,
+        batch_size=1,
     )
 
 
@@ -59,6 +73,13 @@ def saga(learning_rate: Rate) -> Method:
     """w ← prox(w - η (g(w) - the batch's stored gradient + the mean of all stored gradients)).
 
     Defazio, Bach and Lacoste-Julien, NeurIPS 2014. A row's gradient is stored as its slope alone.
+
+    Args:
+        learning_rate: η, as a number or a function of the step t.
+
+    >>> result = gdlab.train(problem, saga(0.2), epochs=50)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    XXX
     """
 
     def init(weights: Array, problem: Problem) -> SagaState:
@@ -83,7 +104,7 @@ def saga(learning_rate: Rate) -> Method:
         )
         return Step(stored, SagaState(iterate, stored_slopes))
 
-    return Method(init, step, _weights, takes_l1=True, random=False)
+    return Method(init, step, _weights, takes_l1=True, random=False, batch_size=1)
 
 
 def _weights(stored: Array, state: SvrgState | SagaState, problem: Problem) -> Array:

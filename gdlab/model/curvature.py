@@ -11,8 +11,9 @@ from jax import Array, lax
 from gdlab.model.batching import runs_last
 from gdlab.model.features.dense import Dense
 from gdlab.model.features.sparse import Pieces, Sparse
-from gdlab.model.hints import FOR_CPU, at, kernel_loop, put
-from gdlab.model.problem import Problem, Rows
+from gdlab.model.hints import FOR_CPU, at, computed_once, kernel_loop, put
+from gdlab.model.problem import Problem
+from gdlab.model.rows import Rows
 
 # A block's rows are a multiple of this, so a sample is the same however the rows are split.
 STRIDE = 8
@@ -26,7 +27,7 @@ def hessian(problem: Problem, weights: Array) -> Array:
         matrix = jax.hessian(problem.function)(weights).astype(weights.dtype)
     else:
         matrix = _gram_of_all_rows(problem, weights)
-    return matrix + jnp.diag(_ridge(problem, weights).ravel())
+    return matrix + jax.hessian(problem.smooth_penalty)(weights).reshape(matrix.shape)
 
 
 def sampled_hessian(problem: Problem, weights: Array, turn: Array) -> Array:
@@ -68,7 +69,8 @@ def hessian_diagonal(problem: Problem, weights: Array, means: Array | None = Non
         # Less than this is the rounding that centring leaves of a constant column.
         least = 16 * jnp.finfo(weights.dtype).eps * means.reshape(by_column) ** 2 * diagonal[0]
         diagonal = jnp.maximum(diagonal, least)
-    return diagonal + _ridge(problem, weights)
+    # This is exact for a penalty that treats each weight by itself.
+    return diagonal + _penalty_times(problem, weights, jnp.ones_like(weights))
 
 
 def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Array]:
@@ -80,7 +82,7 @@ def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Arra
 
     def product(vector: Array) -> Array:
         total = rows.features.transposed_times(rows.weigh(bend(rows.features.times(vector))))
-        return problem.over_devices(total) + _ridge(problem, weights) * vector
+        return problem.over_devices(total) + _penalty_times(problem, weights, vector)
 
     return product
 
@@ -93,8 +95,8 @@ def _total(problem: Problem, term: Callable[[Rows], Array]) -> Array:
     return problem.total(term)
 
 
-def _ridge(problem: Problem, weights: Array) -> Array:
-    return problem.penalised(jnp.ones_like(weights)) * (0 if problem.l2 is None else problem.l2)
+def _penalty_times(problem: Problem, weights: Array, vector: Array) -> Array:
+    return jax.jvp(jax.grad(problem.smooth_penalty), (weights,), (vector,))[1]
 
 
 def _curvatures(problem: Problem, rows: Rows, weights: Array) -> Array:
@@ -107,8 +109,7 @@ def _curvatures(problem: Problem, rows: Rows, weights: Array) -> Array:
         return jax.jvp(lambda z: loss.slopes(z, rows.labels), (scores,), (tangent,))[1]
 
     if weights.ndim == 1:
-        # Or XLA computes them anew for every feature.
-        return lax.optimization_barrier(rows.weigh(along(jnp.ones((), scores.dtype))))
+        return computed_once(rows.weigh(along(jnp.ones((), scores.dtype))))
     return rows.weigh(jax.vmap(along, out_axes=2)(jnp.eye(weights.shape[1], dtype=scores.dtype)))
 
 

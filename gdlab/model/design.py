@@ -140,6 +140,26 @@ class Design:
                 squares += shift @ shift - 2 * (matrix @ shift)
         return float(self.n * np.max(self.shares * squares))
 
+    @property
+    def total_weight(self) -> float:
+        """`n`, if each row were repeated as often as its weight says."""
+        return self.n if self.row_weights is None else float(self.row_weights.sum())
+
+    @cached_property
+    def largest_repeated_row(self) -> float:
+        """`largest_row`, likewise."""
+        return self.longest_counted_row * (self.total_weight if self.reduction == "sum" else 1)
+
+    @property
+    def longest_counted_row(self) -> float:
+        """The largest squared length of a row that has a weight."""
+        once = (
+            self
+            if self.row_weights is None
+            else replace(self, row_weights=np.sign(self.row_weights))
+        )
+        return once.largest_row / (self.n * once.shares.max())
+
     def least_squares(self) -> np.ndarray:
         """The shortest weights that fit labels of ±1 best, one class against the rest."""
         own = np.arange(self.classes) if self.classes > 2 else np.array([1])

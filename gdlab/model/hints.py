@@ -1,10 +1,13 @@
-"""Loops that XLA's CPU backend compiles whole, to machine code.
+"""Every hint and option that gdlab gives XLA. None of them changes what is computed.
 
-Otherwise its runtime dispatches each operation of each iteration at some 20 ns apiece, which is
-more than a small step's arithmetic. Before JAX 0.12, XLA does this by itself only for the very
-smallest loops.
+Most make XLA's CPU backend compile a loop whole, to machine code. Otherwise its runtime dispatches
+each operation of each iteration at some 20 ns apiece, which is more than a small step's arithmetic.
+
+XLA promises to keep none of them. So they are off on a JAX that is newer than any tested, and
+GDLAB_XLA_HINTS=0 or 1 turns them off or on.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from math import prod
@@ -34,10 +37,26 @@ LARGEST_PRODUCT = 1 << 14
 SMALL_CONSTANT = 64
 # At its highest level XLA unrolls a loop over the runs, which past this many is slower.
 MOST_UNROLLED_RUNS = 16
+NEWEST_TESTED_JAX = 0, 12
+# From 0.12 on, XLA finds most small loops by itself.
 NEEDS_HINT = jax.__version_info__ < (0, 12)
 # Whether the code being traced is for a CPU. Another compiler is not given its hints.
 # JAX keeps its traces under each value apart, which it would not for a plain variable.
 FOR_CPU = jax.make_user_context(True)
+
+
+def _wanted() -> bool:
+    if choice := os.environ.get("GDLAB_XLA_HINTS"):
+        return choice.strip().lower() not in ("0", "false", "no", "off")
+    return jax.__version_info__[:2] <= NEWEST_TESTED_JAX
+
+
+# The switch. Inside `with HINTED(False)`, code traces to plain JAX.
+HINTED = jax.make_user_context(_wanted())
+
+
+def hinting_cpu() -> bool:
+    return HINTED.value and FOR_CPU.value
 
 
 def kernel_loop(
@@ -47,7 +66,7 @@ def kernel_loop(
 
     With `scatters` those count as plain, which needs the `cpu_options` of small steps.
     """
-    if not FOR_CPU.value:
+    if not hinting_cpu():
         return lax.fori_loop(start, stop, body, first)
     if not NEEDS_HINT:
         return lax.fori_loop(start, stop, partial(as_one_call, body), first)
@@ -77,7 +96,7 @@ def as_one_call(function: Callable[..., Any], *arguments: Any) -> Any:
 
     It leaves a loop to the runtime if two operations on large arrays could run side by side.
     """
-    if NEEDS_HINT or not FOR_CPU.value:
+    if NEEDS_HINT or not hinting_cpu():
         return function(*arguments)
     (head, *others), structure = jax.tree.flatten(jax.jit(function)(*arguments))
     return jax.tree.unflatten(structure, [set_xla_metadata(head, inlineable="false"), *others])
@@ -120,6 +139,8 @@ def put(array: Array, i: Array, value: Array) -> Array:
 
 def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
     """What to ask of XLA's CPU compiler. `sparse_runs` is how many share each sparse batch."""
+    if not HINTED.value:
+        return {}
     # To hand a sum to YNNPACK, XLA first writes out every gather in full. Its products of matrices
     # are faster than XLA's own, but no kernel can call them.
     libraries = "" if small_steps else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
@@ -137,13 +158,22 @@ def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
 
 def unfused(function: Callable[[], Any], no: Array) -> Any:
     """function(), which XLA must compute once and here. `no` is a result of `never`."""
+    if not HINTED.value:
+        return function()
     function = jax.jit(function)  # traced once, for both the shapes and the branch
     zeros = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype), function.eval_shape())
     return lax.cond(no, zeros, function)
 
 
+def computed_once(array: Array) -> Array:
+    """The array, which XLA would otherwise compute anew inside each operation that reads it."""
+    return lax.optimization_barrier(array) if HINTED.value else array
+
+
 def in_place_if(condition: Array, update: Callable[[Any], Any], state: Any) -> Any:
     """update(state) if the condition holds, or else the state, which a `cond` would copy."""
+    if not HINTED.value:
+        return lax.cond(condition, update, lambda state: state, state)
 
     def shaped(flat: Any) -> Any:
         return jax.tree.map(lambda x, like: x.reshape(jnp.shape(like)), flat, state)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from gdlab.errors import InputError
+from gdlab.errors import InputError, unknown_name
 from gdlab.model.series import exp_to_zero, log1p_to_one
+
+# A score that is on one side of any kink at 0, and otherwise the same as 0.
+BESIDE_ZERO = 2.0**-60
 
 
 def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
@@ -19,6 +23,13 @@ def cross_entropy(scores: ArrayLike, labels: ArrayLike) -> Array:
 
     A label y is 0 or 1, or a probability between them. -1 stands for 0.
     The value and its first two derivatives keep full relative precision in both tails and at 0.
+
+    Args:
+        scores: The log-odds z, of any shape.
+        labels: The same shape as `scores`, or a scalar.
+
+    Returns:
+        The losses, in the shape and precision of `scores`.
 
     >>> round(float(cross_entropy(0.0, 1)), 6)
     0.693147
@@ -90,11 +101,25 @@ def _alike(scores: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss per row, and a bound on its second derivative in the score where one is known."""
+    """A loss for each row, with what is known of it.
+
+    Args:
+        function: `function(scores, labels)` gives a value for each row. Labels are 0 or 1.
+        curvature: A bound on its second derivative in the score, for `L`. By default that is
+            looked for on a grid of scores.
+        smooth: False if it has a kink, so that line searches and solvers refuse it.
+
+    >>> squared_error = Loss(lambda scores, labels: (scores - labels) ** 2 / 2, curvature=1)
+    >>> squared_error.slopes(jnp.array([3.0]), jnp.array([1.0])).tolist()
+    [2.0]
+    """
 
     function: Callable[[Array, Array], Array]
     curvature: float | None = None
     smooth: bool = True
+
+    def __call__(self, scores: Array, labels: Array) -> Array:
+        return self.function(scores, labels)
 
     def values(self, scores: Array, labels: Array) -> Array:
         return self.function(scores, labels).astype(scores.dtype)
@@ -108,6 +133,45 @@ class Loss:
         return self.curvature or _largest_curvature(self)
 
 
+def slope_is_wrong_at_zero(loss: Loss) -> Array:
+    """Whether autodiff's slope at a score of 0 is outside the range of those on its two sides.
+
+    So it is for max(z, 0) + log1p(exp(-|z|)), whose kinks cancel but whose rules at them do not.
+    """
+    scores, labels = np.repeat([-BESIDE_ZERO, 0, BESIDE_ZERO], 2), np.tile([0.0, 1.0], 3)
+    below, at, above = loss.slopes(jnp.asarray(scores), jnp.asarray(labels)).reshape(3, 2)
+    slack = 1e-4 * (jnp.abs(below) + jnp.abs(above))
+    return jnp.any(jnp.abs(at - (below + above) / 2) > jnp.abs(above - below) / 2 + slack)
+
+
+def of_rows(
+    function: Callable[..., Array], avoids_zero: Any, scores: Array, labels: Array
+) -> Array:
+    """Calls a user's loss, which expects rows alone, on scores that may have an axis of runs too.
+
+    Every run starts at a score of 0. With `avoids_zero` the loss is taken just above it.
+    """
+    import chex  # slow to import
+
+    if avoids_zero is not False:
+        scores += BESIDE_ZERO * ((scores == 0) & avoids_zero)
+    values = function(scores.ravel(), labels.ravel())
+    chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
+    return values.reshape(scores.shape)
+
+
+def builtin_loss(name: str, classes: int) -> Loss:
+    if name not in LOSSES:
+        raise InputError(unknown_name("loss", name, LOSSES), "model.loss")
+    return SOFTMAX if classes > 2 else LOSSES[name]
+
+
+def check_classes(loss: object, classes: int) -> None:
+    if classes > 2 and loss != "cross_entropy":
+        advice = "Pick two with data.classes, or one against the rest with data.positive."
+        raise InputError(f"only cross_entropy takes {classes} classes. {advice}", "model.loss")
+
+
 @lru_cache
 def _largest_curvature(loss: Loss) -> float | None:
     scores, labels = np.tile(np.linspace(-32.0, 32.0, 4097), 2), np.repeat([0.0, 1.0], 4097)
@@ -115,7 +179,8 @@ def _largest_curvature(loss: Loss) -> float | None:
     def curvatures(z: Array, y: Array) -> Array:
         return jax.jvp(lambda at: loss.slopes(at, y), (z,), (jnp.ones_like(z),))[1]
 
-    found = np.abs(jax.jit(curvatures)(scores, labels))
+    with jax.ensure_compile_time_eval():
+        found = np.abs(jax.jit(curvatures)(scores, labels))
     largest = float(found.max())
     still_growing = largest > 1.001 * found[np.abs(scores) <= 16].max()
     return largest if 0 < largest < np.inf and not still_growing else None

@@ -31,9 +31,14 @@ class Solver:
         self._products = 0
 
     def solve(
-        self, point: Evaluation, target: np.ndarray, added: np.ndarray, free: np.ndarray,
-        accuracy: np.ndarray | float, noise: np.ndarray,
-    ) -> np.ndarray:  # fmt: skip
+        self,
+        point: Evaluation,
+        target: np.ndarray,
+        added: np.ndarray,
+        free: np.ndarray,
+        accuracy: np.ndarray | float,
+        noise: np.ndarray,
+    ) -> np.ndarray:
         """x with (H + diag(added)) x = target in the free weights, and 0 in the others."""
         factored = free[0].size <= self._most_factored
         prepare = self._factored if factored else _diagonal

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.results import labels
+from gdlab.results.conventions import penalty_keys
 
 # Any other key, such as momentum or a line search, changes the method that the theorems are about.
 HARMLESS = (
@@ -39,7 +40,7 @@ def gd_bound(
     )
     if not plain:
         return None
-    if written.get("l1") or written.get("objective"):
+    if written.get("l1") or penalty_keys(written) or written.get("objective"):
         return None
     if written.get("loss", "cross_entropy") != "cross_entropy":
         return None

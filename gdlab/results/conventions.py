@@ -1,8 +1,26 @@
 """What stored ids and statuses mean. A change here changes the results format."""
 
+from collections.abc import Iterable
+
 # With the data, these make a problem. Its id depends on their order.
 MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
+PENALTY_KEY = "model.penalty"
 # The measures that every curve has, in the order of their columns.
 MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
+# The columns of `runs` that say how a run went.
+RESULT_COLUMNS = ("run_id", "seed", "status", "nan_step", "step", "passes", "seconds", *MEASURES)
+# A user's measure cannot be named after one of these.
+RESERVED_COLUMNS = {
+    *RESULT_COLUMNS,
+    *("method", "fold", "use", "sampling", "record", "dtype", "intercept", "reduction", "init"),
+    *("setting_id", "problem_id", "data_id", "source", "settings", "n", "mu", "L", "Lmax"),
+    *("l2", "l1", "learning_rate", "batch_size", "steps", "epochs"),
+    *("optimum", "optimum_error", "optimum_distance", "optimum_note"),
+}
 # These methods seek a classifier, not the objective's minimum or probabilities.
 OTHER_AIMS = {"pla", "pocket", "least_squares"}
+
+
+def penalty_keys(written: Iterable[str]) -> list[str]:
+    """Those of a setting's keys that describe `model.penalty`, and so its problem too."""
+    return sorted(key for key in written if key.startswith(PENALTY_KEY))

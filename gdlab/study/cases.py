@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -114,18 +114,15 @@ class Case:
     @cached_property
     def total_weight(self) -> float:
         """`n`, if each row were repeated as often as its weight says."""
-        if (weights := self.design.row_weights) is None:
-            return self.n
-        return float(hosts.total(weights.sum()) if self.in_parts else weights.sum())
+        own = self.design.total_weight
+        return float(hosts.total(np.array(own))) if self.in_parts else own
 
     @cached_property
     def largest_repeated_row(self) -> float:
         """`largest_row`, likewise."""
         if (design := self.design).row_weights is None:
             return self.largest_row
-        once = replace(design, row_weights=np.sign(design.row_weights))
-        longest = once.largest_row / (self.n * once.shares.max())
-        return longest * (self.total_weight if self.reduction == "sum" else 1)
+        return design.longest_counted_row * (self.total_weight if self.reduction == "sum" else 1)
 
     @cached_property
     def least_squares(self) -> np.ndarray:

@@ -15,8 +15,8 @@ import numpy as np
 
 from gdlab import words
 from gdlab.engine import hosts
-from gdlab.engine.curves import BY_ROW
-from gdlab.engine.training import Training
+from gdlab.engine.curves import ARRAYS, BY_ROW
+from gdlab.engine.tile_training import TileTraining
 from gdlab.results.store import Folder
 from gdlab.study.grouping import Job
 from gdlab.study.planning import digest
@@ -104,7 +104,7 @@ class Checkpoints:
         self._rows_saved = rows
         return last | {key: np.concatenate([p[key] for p in (*pieces, last)], 1) for key in BY_ROW}
 
-    def announce(self, job: Job, training: Training, runs_before: int) -> None:
+    def announce(self, job: Job, training: TileTraining, runs_before: int) -> None:
         """Names the first step that an earlier command left to do."""
         if job in self._resumed:
             self._resumed.remove(job)
@@ -120,7 +120,7 @@ class Checkpoints:
         busy = self._writing is not None and not self._writing.done()
         return not busy and time.monotonic() - self._saved_at > interval
 
-    def save(self, job: Job, training: Training, in_background: bool = False) -> None:
+    def save(self, job: Job, training: TileTraining, in_background: bool = False) -> None:
         if (folder := self._folder) is None:
             return
         self.wait()
@@ -135,7 +135,7 @@ class Checkpoints:
             files[f"{name}.{first}"], first = piece, int(settled)
         arrays |= _rows(arrays, first, None) | {"first_row": np.array(first)}
         if in_background:  # training goes on changing the curves, unlike what devices gave
-            arrays |= {key: arrays[key].copy() for key in vars(training.curves)}
+            arrays |= {key: arrays[key].copy() for key in ARRAYS}
         files[name], self._rows_saved = arrays, first
         self._copying = time.monotonic() - self._saved_at
 

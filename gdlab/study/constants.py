@@ -1,20 +1,26 @@
 """The names that formulas may use, each computed when a formula first asks for it."""
 
 import math
+from collections.abc import Mapping
 
 from gdlab.config.formulas import Curve, Formula
 from gdlab.errors import InputError
+from gdlab.model.design import Design
 from gdlab.model.losses import Loss
+from gdlab.model.penalties import Penalty
 from gdlab.study.cases import Case
 
 
 class Constants:
     """`batch_size` and `steps` are set as they are resolved, in that order."""
 
-    def __init__(self, case: Case | None, loss: Loss | None, l2: float = 0.0) -> None:
-        self.case, self.loss = case, loss
-        self.mu, self.steps = l2, 0
-        self.penalty = l2  # what l2 adds to the smoothness, which under `model` is nothing
+    def __init__(
+        self, case: Case | Design | None, loss: Loss | None, penalties: Mapping[str, Penalty] = {}
+    ) -> None:
+        self.case, self.loss, self.penalties = case, loss, penalties
+        self.mu = penalties["l2"].numbers["strength"] if "l2" in penalties else 0.0
+        self.steps = 0
+        self.used: set[str] = set()  # the names that formulas have asked for
         self.batch_size: int | None = None
 
     def __getitem__(self, name: str) -> float:
@@ -35,12 +41,20 @@ class Constants:
         if curvature is None:
             raise InputError(f"this loss has no bounded curvature, so no {name}. Write a number.")
         if name == "L":
-            return curvature * self.case.largest_eigenvalue + self.penalty
+            return curvature * self.case.largest_eigenvalue + self._penalties_curvature(name)
         if name == "Lmax":
-            return curvature * self.case.largest_row + self.penalty
+            return curvature * self.case.largest_row + self._penalties_curvature(name)
         raise KeyError(name)
 
+    def _penalties_curvature(self, name: str) -> float:
+        smooth = [each for each in self.penalties.values() if each.smooth]
+        if any(each.curvature is None for each in smooth):
+            advice = "Write a number, or give a gdlab.Penalty its `curvature`."
+            raise InputError(f"the penalty's curvature is not known, so no {name}. {advice}")
+        return sum(each.curvature(**each.numbers) for each in smooth if each.curvature)
+
     def resolve(self, formula: Formula) -> float | Curve:
+        self.used |= formula.names
         try:
             return formula.resolve({name: self[name] for name in sorted(formula.names - {"t"})})
         except InputError as error:

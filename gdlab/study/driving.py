@@ -7,11 +7,11 @@ from typing import Any
 
 from gdlab.engine import hosts
 from gdlab.engine.device_data import DeviceData
-from gdlab.engine.training import Training
+from gdlab.engine.tile_training import TileTraining
 from gdlab.study.cases import device_data_of
 from gdlab.study.checkpoints import Checkpoints
 from gdlab.study.grouping import Job
-from gdlab.study.tabulating import Outcome
+from gdlab.study.records import Outcome
 
 
 def train(
@@ -30,7 +30,7 @@ def train(
     for job in jobs:
         if stopped(stop):
             break
-        training = Training(job.tile(optima), data.of(job), checkpoints.load(job))
+        training = TileTraining(job.tile(optima), data.of(job), checkpoints.load(job))
         checkpoints.announce(job, training, finished)
         program, runs = (job.group, job.places.shape), len(job.runs)
         training.pace, stopping = paces.get(program, training.pace), False

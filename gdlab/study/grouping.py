@@ -11,27 +11,27 @@ import numpy as np
 from gdlab.engine import tiles
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import Form, Group, probe
-from gdlab.engine.loop import Settings
 from gdlab.engine.sampling import Sampler
-from gdlab.engine.training import Tile
+from gdlab.engine.sweep import RunNumbers
+from gdlab.engine.tile_training import Tile
 from gdlab.errors import InputError
 from gdlab.study.cases import Case
 from gdlab.study.planning import digest
-from gdlab.study.runs import Resolved, Run, recorded_steps
-from gdlab.study.templates import Own, Recipe, untraceable
+from gdlab.study.runs import Resolved, Run
+from gdlab.study.templates import Own, Template, untraceable
 
 Twins = list[Run]  # runs of different seeds that are bound to be equal, and are trained once
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """A tile's runs. `places` has its shape, and holds positions in `twins`."""
+    """The runs of one tile. Its arrays are made only when its turn comes."""
 
     group: Group
     placement: Placement
     devices: tuple[Any, ...]
-    twins: list[Twins]
-    places: np.ndarray
+    twins: list[Twins]  # an entry for each run that is trained
+    places: np.ndarray  # (streams, runs): the index in `twins` of the run at each place of the tile
     timed: bool
 
     @property
@@ -61,11 +61,12 @@ class Job:
             with np.errstate(over="ignore"):
                 return np.array(values, np.float64).astype(dtype)[self.places]
 
-        settings = Settings(
-            numbers=spread([each.numbers for each in own]),
+        absent = group.penalties_with(0)
+        penalties = [jax.tree.leaves(absent | each.penalties) for each in own]
+        numbers = RunNumbers(
+            method=spread([each.numbers for each in own]),
             seed=spread([run.seed for run in runs], np.uint32),
-            l2=spread([each.l2 for each in own]) if group.has_l2 else None,
-            l1=spread([each.l1 for each in own]) if group.has_l1 else None,
+            penalties=group.penalties.unflatten(map(spread, zip(*penalties, strict=True))),
             optimum=spread([optima.get(run.id, np.nan) for run in runs]),
             tolerance={k: spread([each.tolerance[k] for each in own]) for k in group.tolerances},
         )
@@ -73,17 +74,25 @@ class Job:
         samplers = None
         if group.batch_size is not None:
             samplers = [sampler_of(runs[place]) for place in self.places[:, 0]]
-        records = recorded_steps(first.setting.record, first.steps, first.epoch)
+        records = first.setting.record.steps(first.steps, first.epoch)
         return Tile(
-            group, self.placement, self.devices, settings, weights, samplers, first.epoch, records,
-            first.keeps_iterates, self.timed,
-        )  # fmt: skip
+            group,
+            self.placement,
+            self.devices,
+            numbers,
+            weights,
+            samplers,
+            first.epoch,
+            records,
+            first.keeps_iterates,
+            self.timed,
+        )
 
 
 def sampler_of(run: Run) -> Sampler:
     resolved = run.resolved
     assert resolved.case is not None and resolved.batch_size is not None
-    return Sampler(resolved.case.n, resolved.batch_size, resolved.setting.method.sampling, run.seed)
+    return Sampler(resolved.case.n, resolved.batch_size, resolved.sampling, run.seed)
 
 
 def plan_jobs(runs: Sequence[Run], devices: tuple[Any, ...], timed: bool = False) -> list[Job]:
@@ -105,11 +114,11 @@ def plan_jobs(runs: Sequence[Run], devices: tuple[Any, ...], timed: bool = False
                 setting.record,
                 resolved.case if alone else 0,
             )
-            drawn = group.batch_size is not None and setting.method.sampling != "cyclic"
+            drawn = group.batch_size is not None and resolved.sampling.random
             random = probe(group).method.random or setting.model.init == "normal"
             known[resolved] = numbered.setdefault(key, len(numbered)), drawn, random or timed
         batch, drawn, random = known[resolved]
-        stream = resolved.case, setting.method.sampling, run.seed if drawn else None
+        stream = resolved.case, resolved.sampling, run.seed if drawn else None
         streams = batches.setdefault(batch, {})
         streams.setdefault(stream, {}).setdefault((resolved, random and run.seed), []).append(run)
     jobs = [
@@ -127,11 +136,11 @@ def _jobs(
     twins = [each for stream in streams.values() for each in stream.values()]
     counts = [len(stream) for stream in streams.values()]
     stacked = len({case for case, *_ in streams}) > 1
-    grid = tiles.choose_grid(group, [1] if timed else counts, stacked, devices)
-    for numbers in tiles.cut(counts, grid):
+    shape, placement = tiles.choose_shape(group, [1] if timed else counts, stacked, devices)
+    for numbers in tiles.cut(counts, shape):
         used, places = np.unique(numbers, return_inverse=True)
         chosen = [twins[i] for i in used]
-        yield Job(group, grid.placement, devices, chosen, places.reshape(numbers.shape), timed)
+        yield Job(group, placement, devices, chosen, places.reshape(numbers.shape), timed)
 
 
 def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dict[Resolved, Group]:
@@ -141,9 +150,9 @@ def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dic
         members.setdefault(group, []).append(resolved)
     groups = {}
     for group, own in members.items():
-        # A penalty of 0 is one more number where any run has that penalty.
-        has_l2, has_l1 = any(each.l2 for each in own), any(each.l1 for each in own)
-        group = replace(group, has_l2=has_l2, has_l1=has_l1)
+        # A strength of 0 is one more number where any run has that penalty.
+        every = {name: penalty for each in own for name, penalty in each.penalties.items()}
+        group = replace(group, penalties=jax.tree.structure(every))
         slots = _untraceable_slots(group, own[0])
         made: dict[tuple[Any, ...], Group] = {}
         for resolved in own:
@@ -155,26 +164,26 @@ def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dic
 
 
 def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:
-    shape, dtype, case = resolved.weights_shape, resolved.setting.dtype, resolved.case
-    if case is None:
-        return Form(shape, dtype, function=resolved.function)
-    layouts = case.layouts(dtype, devices[0].platform, len(devices))
-    return Form(shape, dtype, *layouts, resolved.loss, intercept=case.intercept)
+    if resolved.case is None:
+        return resolved.form
+    layout, test = resolved.case.layouts(resolved.form.dtype, devices[0].platform, len(devices))
+    return replace(resolved.form, layout=layout, test_layout=test)
 
 
 def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
     return Group(
         form_of(resolved, devices),
-        Recipe(resolved.template),
+        resolved.template,
         len(resolved.numbers),
         resolved.batch_size,
+        jax.tree.structure(resolved.penalties.get("penalty")),
         tolerances=tuple(resolved.tolerance),
         own_code=isinstance(resolved.template.function, Own),
     )
 
 
 def _fixing(group: Group, resolved: Resolved, slots: Sequence[int]) -> Group:
-    assert isinstance(group.build, Recipe)
+    assert isinstance(group.build, Template)
     fixed = tuple((slot, resolved.numbers[slot]) for slot in slots)
     return replace(group, build=replace(group.build, fixed=fixed))
 
@@ -195,8 +204,9 @@ def _untraceable_slots(group: Group, resolved: Resolved) -> list[int]:
 def _checked(group: Group, resolved: Resolved) -> Group:
     method = resolved.setting.method
     try:
-        traits = probe(group)
+        probe(group)
     except InputError as error:
+        error.args = (str(error).replace("this method", method.use, 1),)
         error.key = method.key + (f".{error.key}" if error.key else "")
         raise
     except (TypeError, ValueError, AttributeError, AssertionError) as error:
@@ -204,8 +214,4 @@ def _checked(group: Group, resolved: Resolved) -> Group:
             raise
         reason = str(error).partition("\n")[0]
         raise InputError(f"{method.use} cannot use these settings: {reason}", method.key) from None
-    if group.has_l1 and not traits.method.takes_l1:
-        advice = "Use newton, gd, sgd, svrg or saga."
-        message = f"{method.use} cannot take an l1 penalty, which needs proximal steps. {advice}"
-        raise InputError(message, f"{method.key}.use")
     return group

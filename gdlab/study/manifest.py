@@ -13,7 +13,7 @@ PACKAGES = ("gdlab", "jax", "jaxlib", "optax", "numpy", "scipy", "pandas")
 
 
 def manifest(
-    planner: Planner, devices: tuple[Any, ...], checks: dict[str, float], notes: list[str]
+    planner: Planner, devices: tuple[Any, ...], checks: dict[str, float]
 ) -> dict[str, Any]:
     data = {
         data_id: {
@@ -46,7 +46,7 @@ def manifest(
         },
         "data": data,
         "checks": checks,
-        "notes": notes,
+        "notes": list(planner.notes),
     }
 
 

@@ -11,11 +11,11 @@ from gdlab.config.settings import Setting
 from gdlab.config.study import Study
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
-from gdlab.results.conventions import MODEL_KEYS
+from gdlab.results.conventions import MODEL_KEYS, penalty_keys
 from gdlab.study.cases import Case, DataCache, DataSource
 from gdlab.study.conditioning import Conditioner
 from gdlab.study.identity.identities import Identities
-from gdlab.study.runs import Resolved, Run, count_records, resolve
+from gdlab.study.runs import Resolved, Run, resolve
 
 MAX_RESULT_ROWS = 100_000_000
 
@@ -30,6 +30,7 @@ class Planner:
 
     def __init__(self, study: Study, arrays: Any = None, row_weights: Any = None) -> None:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
+        self.notes: list[str] = []  # for the summary
         self.sources: dict[str, DataSource] = {}  # the first of each data_id
         self._cache, self._identities = DataCache(), Identities()
         self._conditioner = Conditioner()
@@ -131,14 +132,14 @@ class Planner:
             data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
             if resolved.case:
                 self.sources.setdefault(data_id, resolved.case.source)
-            code = resolved.problem_code
+            code = [*resolved.problem_code, *([k, written[k]] for k in penalty_keys(written))]
             problem_id = digest(data_id, [written.get(name) for name in MODEL_KEYS], code)
             self._problems[key] = data_id, problem_id
         return self._problems[key]
 
 
 def _result_rows(resolved: Resolved) -> int:
-    records = count_records(resolved.setting.record, resolved.steps, resolved.epoch)
+    records = resolved.setting.record.most_steps(resolved.steps, resolved.epoch)
     return records + math.prod(resolved.weights_shape) * (1 + records * resolved.keeps_iterates)
 
 

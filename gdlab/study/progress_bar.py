@@ -23,7 +23,7 @@ def progress_bar(runs: int, shown: bool | None) -> Iterator[Callable[[float], No
         from rich.progress import Progress
 
         with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(f"Training {words.count(runs, 'run')}", total=runs)
+            task = bar.add_task(f"TileTraining {words.count(runs, 'run')}", total=runs)
             yield lambda done: bar.update(task, completed=done)
     finally:
         _showing.release()

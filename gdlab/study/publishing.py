@@ -1,27 +1,29 @@
 """Adds to a results folder what its figures need, and draws its report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
+import jax
 import numpy as np
 
 from gdlab.data.rows import Split
 from gdlab.engine.devices import Placement, choose_devices
-from gdlab.engine.measure import Measurer
-from gdlab.report.painter import Painter
+from gdlab.engine.measurer import Measurer
 from gdlab.results import store
 from gdlab.study.cases import device_data_of
 from gdlab.study.grouping import form_of
 from gdlab.study.runs import Resolved, Run
 from gdlab.study.views import views
 
-# A second process reads the tables again, and holds a copy of them.
-MOST_ROWS_FOR_A_PAINTER = 300_000
-
 
 def publish(
-    folder: store.Folder, stored: store.Stored, runs: Sequence[Run], report: bool | Painter,
+    folder: store.Folder,
+    stored: store.Stored,
+    runs: Sequence[Run],
+    report: bool,
     animate: bool,
-) -> None:  # fmt: skip
+) -> None:
     resolved = {run.id: run.resolved for run in runs}
 
     def split_of(run_id: str) -> Split | None:
@@ -30,9 +32,6 @@ def publish(
 
     if tables := views(stored, split_of, lambda run_id: _objective(resolved[run_id])):
         folder.add(store.Stored(tables, {}))
-    small = sum(map(len, folder.stored.tables.values())) <= MOST_ROWS_FOR_A_PAINTER
-    if isinstance(report, Painter) and small and report.paint(folder.path, animate):
-        return
     if report:
         from gdlab.report.page import write_report
 
@@ -44,13 +43,12 @@ def _objective(resolved: Resolved) -> Callable[[np.ndarray], np.ndarray]:
 
     def objective(points: np.ndarray) -> np.ndarray:
         devices, case = choose_devices("cpu", 0, 0)[:1], resolved.case
-        form = form_of(resolved, devices)
+        form = replace(form_of(resolved, devices), measures=())
         data = device_data_of(case, form)
         weights = case.units.to_trained(points[..., None])[..., 0] if case else points
-        penalties = (np.full(len(points), each, form.dtype) for each in (resolved.l2, resolved.l1))
+        penalties = jax.tree.map(partial(np.full, len(points)), resolved.penalties)
         measure = Measurer(form, Placement(devices), 1, devices, len(points))
-        return measure(data, np.zeros(len(points), int), weights.astype(form.dtype), *penalties)[
-            :, 0
-        ]
+        found = measure(data, np.zeros(len(points), int), weights, penalties)
+        return found[:, form.columns.index("objective")]
 
     return objective

@@ -1,20 +1,24 @@
 """A run: a setting with its formulas resolved on one case, and a seed."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gdlab.config import formulas
-from gdlab.config.settings import MethodSpec, Recording, Setting, Value, argument_column
+from gdlab.config.arguments import check_penalty_arguments
+from gdlab.config.settings import Call, MethodSpec, Setting, Value, argument_column, measure_name
+from gdlab.engine.budget import usable_batch_size, whole_steps
 from gdlab.engine.groups import Form
-from gdlab.engine.sampling import steps_per_epoch
+from gdlab.engine.measures import Measure, builtin_measure
+from gdlab.engine.sampling import Sampling, as_sampling, normal_start, steps_per_epoch
 from gdlab.errors import InputError, unknown_name
 from gdlab.methods import METHODS, Builtin
-from gdlab.model.losses import LOSSES, SOFTMAX, Loss
+from gdlab.model.losses import builtin_loss, check_classes
+from gdlab.model.penalties import Penalty, as_penalty, check_one_proximal, of_strengths
+from gdlab.results.conventions import MEASURES, PENALTY_KEY, RESERVED_COLUMNS
 from gdlab.study.cases import Case
 from gdlab.study.conditioning import is_preconditioned
 from gdlab.study.constants import Constants, ModelConstants
@@ -23,9 +27,6 @@ from gdlab.study.identity.identities import Identities
 from gdlab.study.identity.stand_in import StandInRun
 from gdlab.study.templates import Template, TemplateMaker
 
-# optax counts steps in 32 bits.
-MAX_STEPS = 2_000_000_000
-MAX_BATCH_SIZE = 10_000_000
 # Paths of this few weights can be drawn, and cost next to nothing to keep.
 FEW_WEIGHTS = 3
 
@@ -36,12 +37,10 @@ class Resolved:
 
     setting: Setting
     case: Case | None  # None under model.objective
-    loss: Loss | None
-    function: Callable[..., Any] | None
-    weights_shape: tuple[int, ...]
+    form: Form  # without the layouts, which depend on the devices
     constants: Constants
-    l2: float
-    l1: float
+    penalties: dict[str, Penalty]  # without those of strength 0
+    sampling: Sampling
     batch_size: int | None
     epoch: int  # its steps
     steps: int
@@ -54,6 +53,18 @@ class Resolved:
     method_code: list[str]
 
     @property
+    def weights_shape(self) -> tuple[int, ...]:
+        return self.form.weights_shape
+
+    @property
+    def l2(self) -> float:
+        return self.columns["l2"]
+
+    @property
+    def l1(self) -> float:
+        return self.columns["l1"]
+
+    @property
     def keeps_iterates(self) -> bool:
         return self.setting.record.weights or math.prod(self.weights_shape) <= FEW_WEIGHTS
 
@@ -64,8 +75,7 @@ class Resolved:
         if init == "zeros":
             return np.zeros(self.weights_shape)
         if init == "normal":
-            rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
-            return rng.normal(size=self.weights_shape)
+            return normal_start(seed, self.weights_shape)
         if self.case is None:
             return np.array(init, np.float64)
         if init == "least_squares":
@@ -85,36 +95,91 @@ class Run:
 def resolve(setting: Setting, case: Case | None, identities: Identities) -> Resolved:
     model, method = setting.model, setting.method
     form, problem_code = _problem(setting, case, identities)
-    loss, function, shape = form.loss, form.function, form.weights_shape
-    of_model = ModelConstants(case, loss)
+    of_model = ModelConstants(case, form.loss)
     l2 = of_model.mu = of_model.number(model.l2)
     l1 = of_model.number(model.l1) if model.l1 else 0.0
-    constants = Constants(case, loss, l2)
+    penalties = of_strengths({name: x for name, x in {"l2": l2, "l1": l1}.items() if x})
+    columns: dict[str, Any] = {"l2": l2, "l1": l1}
+    if model.penalty:
+        penalties["penalty"], code = _penalty(model.penalty, form, of_model, identities)
+        columns |= {f"{PENALTY_KEY}.{k}": x for k, x in penalties["penalty"].numbers.items()}
+        problem_code += code
+    check_one_proximal(penalties)
+    problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
+
+    constants = Constants(case, form.loss, penalties)
+    constants.used |= of_model.used
     builtin = _builtin(method)
-    batch_size = constants.batch_size = _batch_size(method, builtin, constants)
+    sampling, batch_size, sampling_code = _batches(method, builtin, constants, identities)
+    constants.batch_size = batch_size
     epoch = steps_per_epoch(case.n if case else 1, batch_size)
     steps = constants.steps = _steps(setting, constants, epoch)
     tolerance = {k: constants.number(v, -math.inf) for k, v in sorted(setting.tolerance.items())}
+    columns |= {"batch_size": batch_size or (case and case.n), "steps": steps}
+    columns |= {"epochs": steps / epoch} | {f"tolerance.{k}": x for k, x in tolerance.items()}
+
     maker = TemplateMaker(constants, method.key)
     build = builtin.build if builtin else method.function
     template = maker.template(build, _arguments(method, builtin))
     stand_in = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0)
     template, method_code = identities.method(template, maker, stand_in)
-    own = {argument_column(name): value for name, value in maker.columns.items()}
-    columns = {"learning_rate": math.nan, **own, "l2": l2, "l1": l1}
-    columns |= {
-        "batch_size": batch_size or (case and case.n),
-        "steps": steps,
-        "epochs": steps / epoch,
-    }
-    columns |= {f"tolerance.{name}": limit for name, limit in tolerance.items()}
-    problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
-    method_code = method_code + (revisions.of_builtin(method.use) if builtin else [])
+    measures, measure_code = _measures(setting, stand_in, identities)
+    method_code = [*method_code, *(revisions.of_builtin(method.use) if builtin else [])]
     method_code += [revisions.PRECONDITIONED] * is_preconditioned(setting)
+    own = {argument_column(name): value for name, value in maker.columns.items()}
     return Resolved(
-        setting, case, loss, function, shape, constants, l2, l1, batch_size, epoch, steps,
-        tolerance, template, tuple(maker.numbers), columns, problem_code, method_code,
-    )  # fmt: skip
+        setting=setting,
+        case=case,
+        form=replace(form, measures=measures),
+        constants=constants,
+        penalties=penalties,
+        sampling=sampling,
+        batch_size=batch_size,
+        epoch=epoch,
+        steps=steps,
+        tolerance=tolerance,
+        template=template,
+        numbers=tuple(maker.numbers),
+        columns={"learning_rate": math.nan, **own, **columns},
+        problem_code=problem_code,
+        method_code=method_code + sampling_code + measure_code,
+    )
+
+
+def _penalty(
+    call: Call, form: Form, constants: Constants, identities: Identities
+) -> tuple[Penalty, list[str]]:
+    """With its numbers, and the digest of the user's code in it."""
+    use = call.function
+    penalty = as_penalty(use if isinstance(use, str) else use.load())
+    written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
+    numbers = penalty.numbers | {k: constants.number(x, -math.inf) for k, x in written.items()}
+    check_penalty_arguments(penalty.function, numbers)
+    if isinstance(use, str):
+        return penalty.with_numbers(**numbers), []
+    penalty, digest = identities.penalty(use, numbers, form)
+    # A Penalty's own numbers are not in the config's text.
+    unwritten = {k: float(x) for k, x in numbers.items() if k not in written}
+    return penalty.with_numbers(**numbers), [f"{digest} {unwritten}"]
+
+
+def _measures(
+    setting: Setting, stand_in: StandInRun, identities: Identities
+) -> tuple[tuple[tuple[str, Measure], ...], list[str]]:
+    """Those beyond every run's, by name, and the digests of the user's."""
+    named: dict[str, Measure] = {}
+    code = []
+    for each in dict.fromkeys(setting.measures or ()):
+        name = measure_name(each)
+        if isinstance(each, str):
+            named |= {} if each in MEASURES else {name: builtin_measure(each)}
+            continue
+        if name in named or name in RESERVED_COLUMNS or not name.isidentifier():
+            advice = "A measure's column has its function's name, so define it with another."
+            raise InputError(f"a measure cannot be named {name!r}. {advice}", "measures")
+        named[name], digest = identities.measure(each, stand_in)
+        code.append(digest)
+    return tuple(named.items()), code
 
 
 def _problem(setting: Setting, case: Case | None, identities: Identities) -> tuple[Form, list[str]]:
@@ -129,16 +194,12 @@ def _problem(setting: Setting, case: Case | None, identities: Identities) -> tup
         order = ", the intercept first" * case.intercept + ", class by class" * (len(shape) > 1)
         message = f"expected {math.prod(shape)} weights{order}, not {len(model.init)}."
         raise InputError(message, "model.init")
-    if isinstance(model.loss, str) and model.loss not in LOSSES:
-        raise InputError(unknown_name("loss", model.loss, LOSSES), "model.loss")
-    if len(shape) > 1 and model.loss != "cross_entropy":
-        advice = "Pick two with data.classes, or one against the rest with data.positive."
-        raise InputError(f"only cross_entropy takes {shape[1]} classes. {advice}", "model.loss")
-    code: list[str] = []
+    classes = math.prod(shape[1:])
     if isinstance(model.loss, str):
-        loss = SOFTMAX if len(shape) > 1 else LOSSES[model.loss]
+        loss, code = builtin_loss(model.loss, classes), list[str]()
     else:
         loss, code = identities.loss(model.loss)
+    check_classes(model.loss, classes)
     return Form(shape, setting.dtype, loss=loss, intercept=case.intercept), code
 
 
@@ -153,28 +214,34 @@ def _builtin(method: MethodSpec) -> Builtin | None:
     return None if method.function else METHODS[method.use]
 
 
-def _batch_size(method: MethodSpec, builtin: Builtin | None, constants: Constants) -> int | None:
+def _batches(
+    method: MethodSpec, builtin: Builtin | None, constants: Constants, identities: Identities
+) -> tuple[Sampling, int | None, list[str]]:
+    """The sampling, the batch size, and the digest of a sampling that is the user's."""
+    given = method.sampling
+    sampling = as_sampling(given if isinstance(given, str) else given.load())
     written, key = method.batch_size or (builtin and builtin.batch_size), f"{method.key}.batch_size"
     if not written:
-        return None
+        return sampling, None, []
     if constants.case is None:
         raise InputError("an objective has no rows to draw batches from.", key)
-    size = math.floor(constants.number(written, 1))
-    if method.sampling != "replacement":
-        return min(size, constants.case.n)
-    if size > MAX_BATCH_SIZE:
-        raise InputError(f"a batch may have at most {MAX_BATCH_SIZE:,} rows.", key)
-    return size
+    size, n = math.floor(constants.number(written, 1)), constants.case.n
+    size = usable_batch_size(size, n, sampling.full_batches, key)
+    if isinstance(given, str):
+        return sampling, size, []
+    try:
+        sampling, digest = identities.sampling(given, n, size)
+    except InputError as error:
+        error.key = f"{method.key}.sampling"
+        raise
+    return sampling, size, [digest]
 
 
 def _steps(setting: Setting, constants: Constants, epoch: int) -> int:
-    by_steps = setting.steps is not None
-    budget = constants.number(setting.steps if by_steps else setting.epochs)  # type: ignore[arg-type]
-    steps = budget if by_steps else budget * epoch
-    if steps > MAX_STEPS:
-        message = f"a run may have at most {MAX_STEPS:,} steps, and this one has {steps:.3g}."
-        raise InputError(message, "steps" if by_steps else "epochs")
-    return math.ceil(round(steps, 6))
+    if setting.steps is not None:
+        return whole_steps(constants.number(setting.steps), "steps")
+    assert setting.epochs is not None
+    return whole_steps(constants.number(setting.epochs) * epoch, "epochs")
 
 
 def _arguments(method: MethodSpec, builtin: Builtin | None) -> dict[str, Value]:
@@ -188,21 +255,3 @@ def _arguments(method: MethodSpec, builtin: Builtin | None) -> dict[str, Value]:
 @lru_cache(maxsize=64)
 def _default_rate(text: str, key: str) -> formulas.Formula:
     return formulas.parse(text, key=key)
-
-
-def count_records(record: Recording, steps: int, epoch: int) -> int:
-    """At least the length of `recorded_steps`, found without making them."""
-    if record.kind in ("even", "log"):
-        return min(record.count, steps) + 2
-    return steps // (epoch if record.kind == "epoch" else record.count) + 2
-
-
-def recorded_steps(record: Recording, steps: int, epoch: int) -> np.ndarray:
-    chosen: np.ndarray
-    if record.kind == "even":
-        chosen = np.linspace(0, steps, min(record.count, steps) + 1)
-    elif record.kind == "log":
-        chosen = np.geomspace(1, max(steps, 1), min(record.count, 50 * steps))
-    else:
-        chosen = np.arange(0, steps, epoch if record.kind == "epoch" else record.count)
-    return np.unique(np.r_[0, np.rint(chosen), steps].astype(np.int64))

@@ -1,71 +1,33 @@
-"""Turns what jobs recorded into the result tables."""
+"""Turns the records of runs into the result tables."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdlab.engine import measure
-from gdlab.engine.curves import Curves
-from gdlab.errors import InputError
 from gdlab.results.conventions import MEASURES
-from gdlab.study.grouping import Job, sampler_of
-from gdlab.study.runs import Resolved, Run
+from gdlab.study.records import RunRecord, SettingRecord, WeightNames
 
 INTERCEPT = "(intercept)"
 # Longer tables hold their text as categories, at a tenth of the memory.
 LONGEST_PLAIN = 500_000
-CURVE_COLUMNS = ("step", "passes", *MEASURES)
 
 
-class Outcome(NamedTuple):
-    job: Job
-    curves: Curves
-    done: bool
-
-
-class _Line(NamedTuple):
-    """One run's line in its job's arrays."""
-
-    run: Run
-    outcome: Outcome
-    at: int
-
-
-def tabulate(
-    runs: Sequence[Run], outcomes: Sequence[Outcome], smoothness: bool
-) -> dict[str, pd.DataFrame]:
-    """The tables of those runs that have begun, in their order."""
-    found = {
-        run.id: _Line(run, outcome, at)
-        for outcome in outcomes
-        for twins, at in zip(outcome.job.twins, _first_places(outcome.job), strict=True)
-        for run in twins
-        if outcome.curves.length[at]
-    }
-    lines = [found[run.id] for run in runs if run.id in found]
-    if not lines:
+def tabulate(records: Sequence[RunRecord]) -> dict[str, pd.DataFrame]:
+    if not records:
         return {}
-    ids = [line.run.id for line in lines]
-    lengths = np.array([line.outcome.curves.length[line.at] for line in lines])
-    curves = _curves(lines, lengths)
-    last = np.cumsum(lengths) - 1
+    ids, lengths = [each.id for each in records], [len(each.step) for each in records]
+    curves, last = _curves(records), np.cumsum(lengths) - 1
+    run_id = _text(ids, np.repeat(np.arange(len(ids)), lengths))
     tables = {
-        "runs": _runs(lines, {name: column[last] for name, column in curves.items()}, smoothness),
-        "curves": pd.DataFrame(
-            {"run_id": _text(ids, np.repeat(np.arange(len(ids)), lengths))} | curves, copy=False
-        ),
-        "weights": _weights(lines, iterates=False),
+        "runs": _runs(records, {name: column[last] for name, column in curves.items()}),
+        "curves": pd.DataFrame({"run_id": run_id} | curves, copy=False),
+        "weights": _weights(records, iterates=False),
     }
-    if kept := [line for line in lines if line.run.resolved.keeps_iterates]:
+    if kept := [each for each in records if each.iterates is not None]:
         tables["iterates"] = _weights(kept, iterates=True)
     return tables
-
-
-def _first_places(job: Job) -> list[int]:
-    return np.unique(job.places, return_index=True)[1].tolist()
 
 
 def _text(names: Sequence[str], codes: np.ndarray) -> Any:
@@ -75,41 +37,32 @@ def _text(names: Sequence[str], codes: np.ndarray) -> Any:
     return pd.Categorical.from_codes(distinct.codes[codes], dtype=distinct.dtype, validate=False)
 
 
-def _curves(lines: list[_Line], lengths: np.ndarray) -> dict[str, np.ndarray]:
+def _curves(records: Sequence[RunRecord]) -> dict[str, np.ndarray]:
     def joined(name: str) -> np.ndarray:
-        return np.concatenate([
-            getattr(line.outcome.curves, name)[line.at, :length]
-            for line, length in zip(lines, lengths.tolist(), strict=True)
-        ])  # fmt: skip
+        return np.concatenate([getattr(each, name) for each in records])
 
-    step, passes, measures = joined("step"), joined("extra_passes"), joined("measures")
-    for line, stop, length in zip(
-        lines, np.cumsum(lengths).tolist(), lengths.tolist(), strict=True
-    ):
-        own = slice(stop - length, stop)
-        drawn = line.run.resolved.batch_size is not None
-        passes[own] += sampler_of(line.run).passes(step[own]) if drawn else step[own]
-    columns = dict(zip(measure.MEASURES, np.ascontiguousarray(measures.T), strict=True))
-    columns |= {"step": step, "passes": passes, "gap": np.full(len(step), np.nan)}
-    timed = {"seconds": joined("seconds")} if lines[0].outcome.job.timed else {}
-    return {name: columns[name] for name in CURVE_COLUMNS} | timed
+    step, names = joined("step"), records[0].setting.measures
+    measured = dict(zip(names, np.ascontiguousarray(joined("measures").T), strict=True))
+    measured["gap"] = np.full(len(step), np.nan)
+    columns = {"step": step, "passes": joined("passes")}
+    columns |= {name: measured[name] for name in (*MEASURES, *names)}
+    return columns | ({} if records[0].seconds is None else {"seconds": joined("seconds")})
 
 
-def _runs(lines: list[_Line], last: dict[str, np.ndarray], smoothness: bool) -> pd.DataFrame:
-    shared = {line.run.resolved: line.run for line in lines}
-    place = {resolved: i for i, resolved in enumerate(shared)}
-    codes = np.array([place[line.run.resolved] for line in lines])
-    rows = [_setting_columns(run, smoothness, last) for run in shared.values()]
+def _runs(records: Sequence[RunRecord], last: dict[str, np.ndarray]) -> pd.DataFrame:
+    places: dict[SettingRecord, int] = {}
+    codes = np.array([places.setdefault(each.setting, len(places)) for each in records])
+    rows = [setting.columns for setting in places]
     names = dict.fromkeys(name for row in rows for name in row)
     settings = {name: _column([row.get(name) for row in rows], codes) for name in names}
     first = {
-        "run_id": [line.run.id for line in lines],
+        "run_id": [each.id for each in records],
         "method": settings.pop("method"),
-        "seed": np.array([line.run.seed for line in lines]),
+        "seed": np.array([each.seed for each in records]),
         "fold": pd.array(settings.pop("fold"), "Int64"),
-        "status": [_status(line) for line in lines],
+        "status": [each.status for each in records],
     }
-    nan_steps = np.array([line.outcome.curves.nan_step[line.at] for line in lines])
+    nan_steps = np.array([each.nan_step for each in records])
     known = nan_steps <= last["step"]  # or else the objective overflowed first
     found = {"nan_step": np.where(known, nan_steps, np.nan)} if known.any() else {}
     return pd.DataFrame(first | last | settings | found, copy=False)
@@ -124,84 +77,53 @@ def _column(values: list[Any], codes: np.ndarray) -> np.ndarray:
     return np.array(values, float if numbers else object)[codes]
 
 
-def _status(line: _Line) -> str:
-    curves = line.outcome.curves
-    if not line.outcome.done:
-        return "interrupted"
-    if curves.diverged[line.at]:
-        return "diverged"
-    return "converged" if curves.converged[line.at] else "finished"
+class _Names:
+    """The names of all features and classes, and for each weight of a run its places in them."""
+
+    def __init__(self) -> None:
+        self.features: list[str] = []
+        self.classes: list[str] = []
+        self._by_value: dict[WeightNames, np.ndarray] = {}
+        self._by_identity: dict[Any, np.ndarray] = {}  # since hashing many names is slow
+
+    def places(self, names: WeightNames) -> np.ndarray:
+        """Shape (2, weights): of the feature and of the class, class by class."""
+        if (
+            key := (id(names.features), id(names.classes), names.intercept)
+        ) not in self._by_identity:
+            if names not in self._by_value:
+                self._by_value[names] = self._added(names)
+            self._by_identity[key] = self._by_value[names]
+        return self._by_identity[key]
+
+    def _added(self, names: WeightNames) -> np.ndarray:
+        features = [INTERCEPT] * names.intercept + list(names.features)
+        # Of two classes, only the positive one has weights.
+        classes = [str(each) for each in names.classes[-1 if len(names.classes) <= 2 else 0 :]]
+        count = len(classes) * len(features)
+        label, feature = np.divmod(np.arange(count, dtype=np.int32), len(features))
+        places = np.stack([feature + len(self.features), label + len(self.classes)])
+        self.features += features
+        self.classes += classes
+        return places
 
 
-def _setting_columns(run: Run, smoothness: bool, measured: dict[str, Any]) -> dict[str, Any]:
-    resolved, case = run.resolved, run.resolved.case
-    written = {k: str(v) if type(v) is list else v for k, v in resolved.setting.written.items()}
-    constants = {"n": case and case.n, "mu": resolved.l2, **_smoothness(resolved, smoothness)}
-    own = run.labels | {"fold": case and case.fold} | constants
-    taken = {"run_id", "seed", "status", "nan_step", *measured, *own}
-    # `loss` and `objective` are measures too, and a user's argument may have any name.
-    prefix = {"loss": "model.", "objective": "model."}
-    settings = written | resolved.columns
-    return {
-        prefix.get(name, "method.") * (name in taken) + name: value
-        for name, value in settings.items()
-    } | own
-
-
-def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:
-    """L and Lmax cost a few passes, so unless wanted they show only where formulas use them."""
-    known = resolved.case and "largest_eigenvalue" in vars(resolved.case)
-    try:
-        if known or (wanted and "learning_rate" in dict(resolved.template.arguments)):
-            return {name: resolved.constants[name] for name in ("L", "Lmax")}
-    except InputError:
-        pass
-    return {"L": math.nan, "Lmax": math.nan}
-
-
-def _weights(lines: list[_Line], iterates: bool) -> pd.DataFrame:
+def _weights(records: Sequence[RunRecord], iterates: bool) -> pd.DataFrame:
     """A row for each run, (recorded step,) class and feature."""
-    names: list[str] = []
-    classes: list[str] = []
-    codes: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
-    values, steps, feature, label = [], [], [], []
-    for run, outcome, at in lines:
-        resolved, curves = run.resolved, outcome.curves
-        case, width = resolved.case, resolved.weights_shape[0]
-        key = (case.source.features, case.source.classes, case.intercept) if case else width
-        if (known := codes.get(id(case) if case else key)) is None:
-            if key not in codes:
-                own, labels = _names(resolved)
-                column, row = np.divmod(np.arange(len(labels) * width, dtype=np.int32), width)
-                codes[key] = row + len(names), column + len(classes)
-                names += own
-                classes += labels
-            known = codes[id(case) if case else key] = codes[key]
-        length = curves.length[at] if iterates else 1
-        trained = curves.iterates[at, :length] if iterates else curves.weights[at]
-        trained = trained.reshape(length, width, -1)
-        with np.errstate(all="ignore"):
-            values.append((case.units.to_file(trained) if case else trained).mT.ravel())
-        feature.append(np.tile(known[0], length) if iterates else known[0])
-        label.append(np.tile(known[1], length) if iterates else known[1])
+    names, values, steps, places = _Names(), [], [], []
+    for record in records:
+        own = names.places(record.setting.names)
+        values.append(record.in_file_units(iterates).ravel())
+        places.append(np.tile(own, len(record.step)) if iterates else own)
         if iterates:
-            steps.append(np.repeat(curves.step[at, :length], len(known[0])))
-    of_run = np.repeat(np.arange(len(lines), dtype=np.int32), [len(each) for each in values])
-    columns = {"run_id": _text([line.run.id for line in lines], of_run)}
+            steps.append(np.repeat(record.step, own.shape[1]))
+    of_run = np.repeat(np.arange(len(records), dtype=np.int32), [len(each) for each in values])
+    feature, label = np.concatenate(places, axis=1)
+    columns = {"run_id": _text([each.id for each in records], of_run)}
     columns |= {"step": np.concatenate(steps)} if iterates else {}
     columns |= {
-        "feature": _text(names, np.concatenate(feature)),
-        "class": _text(classes, np.concatenate(label)),
+        "feature": _text(names.features, feature),
+        "class": _text(names.classes, label),
         "weight": np.concatenate(values, dtype=np.float64),
     }
     return pd.DataFrame(columns, copy=False)
-
-
-def _names(resolved: Resolved) -> tuple[list[str], list[str]]:
-    """Of the features, and of the classes that have weights: for two, the positive one."""
-    case = resolved.case
-    if case is None:
-        return [f"w{i}" for i in range(resolved.weights_shape[0])], [""]
-    labels = [str(label) for label in case.source.classes]
-    features = [INTERCEPT] * case.intercept + list(case.source.features)
-    return features, labels if len(labels) > 2 else labels[-1:]

@@ -16,8 +16,8 @@ from gdlab.config.formulas import Curve, Formula
 from gdlab.config.plugins import Plugin
 from gdlab.config.settings import Call, Pairs, Value, own_plugins
 from gdlab.errors import InputError
+from gdlab.methods.adapting import as_method
 from gdlab.methods.base import Method
-from gdlab.methods.seeding import following_seed
 from gdlab.study.constants import Constants
 from gdlab.study.identity.user_code import Code
 
@@ -51,7 +51,10 @@ class Own:
 
 @dataclass(frozen=True)
 class Template:
-    """A call, with slots in place of its numbers and of the user's functions."""
+    """A call, with slots in place of its numbers and of the user's functions.
+
+    A method's template builds the method when it is called with a run's numbers.
+    """
 
     function: Plugin | Own | Callable[..., Any]
     arguments: tuple[tuple[str, Any], ...]
@@ -59,6 +62,31 @@ class Template:
     code: Code | None = None
     weights_shape: tuple[int, ...] = ()
     rows: int = 0  # of a step, for an optax transformation that takes a gradient for each
+    fixed: Fixed = ()  # these numbers set a shape or take a branch, so cannot be traced
+
+    def __call__(self, numbers: Array) -> Method:
+        method = self.run(self._method, numbers)
+        if self.code is None:
+            return method
+        parts: dict[str, Any] = {
+            name: partial(self.run, part) for name, part in vars(method).items() if callable(part)
+        }
+        return replace(method, **parts)
+
+    def made(self, numbers: Array) -> Any:
+        """What the template's function returns."""
+        fixed = dict(self.fixed)
+        values = [fixed[i] if i in fixed else numbers[i] for i in range(len(numbers))]
+        return self.call(values, numbers.dtype)
+
+    def _method(self, numbers: Array) -> Method:
+        made = self.made(numbers)
+        if not isinstance(self.function, Plugin | Own):
+            return made
+        method = as_method(made, self.weights_shape, numbers.dtype, self.rows)
+        if method.start:
+            raise InputError(f"in a config, write `use: {method.start}` for this method.", "use")
+        return method
 
     def call(self, numbers: Sequence[Any], dtype: Any) -> Any:
         def filled(value: Any) -> Any:
@@ -86,42 +114,6 @@ class Template:
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a function that draws on the user's code, if there is any."""
         return self.code.run(function, *arguments) if self.code else function(*arguments)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Builds a method from a run's numbers. Those in `fixed` set a shape, so cannot be traced."""
-
-    template: Template
-    fixed: Fixed = ()
-
-    def __call__(self, numbers: Array) -> Method:
-        method = self.template.run(self._method, numbers)
-        if self.template.code is None:
-            return method
-        parts: dict[str, Any] = {
-            name: partial(self.template.run, part)
-            for name, part in vars(method).items()
-            if callable(part)
-        }
-        return replace(method, **parts)
-
-    def made(self, numbers: Array) -> Any:
-        """What the template's function returns."""
-        fixed = dict(self.fixed)
-        values = [fixed[i] if i in fixed else numbers[i] for i in range(len(numbers))]
-        return self.template.call(values, numbers.dtype)
-
-    def _method(self, numbers: Array) -> Method:
-        if isinstance(made := self.made(numbers), Method):
-            return following_seed(made) if isinstance(self.template.function, Own) else made
-        if not (hasattr(made, "init") and hasattr(made, "update")):
-            wanted = "an optax transformation or a gdlab.Method"
-            raise InputError(f"a method must return {wanted}, not {type(made).__name__}.")
-        from gdlab.methods.from_optax import from_optax
-
-        shape, rows = self.template.weights_shape, self.template.rows
-        return following_seed(from_optax(made, shape, numbers.dtype, rows))
 
 
 def untraceable(count: int, traces: Callable[[list[int]], Any]) -> list[int]:

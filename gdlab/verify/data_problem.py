@@ -16,6 +16,7 @@ from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
+from gdlab.model.penalties import of_strengths
 from gdlab.model.problem import Problem
 from gdlab.verify import losses
 from gdlab.verify.diagnosis import Clues, diagnosed
@@ -76,7 +77,9 @@ class DataProblem:
     def checks(self, problem: Problem, points: Sequence[ProbePoint], l2: float) -> list[Check]:
         """`problem` holds the same rows on a device."""
         reference, dtype = self.reference, self.form.dtype
-        problem = replace(problem, l2=np.array(l2, dtype) if l2 else None)  # type: ignore[arg-type]
+        problem = replace(
+            problem, penalties=of_strengths({"l2": np.array(l2, dtype)} if l2 else {})
+        )
         rng = np.random.default_rng(1)
         lines = [(point, reference.random(rng, 1)) for point in points]
         on_device = [(point.weights.astype(dtype), v.astype(dtype)) for point, v in lines]
@@ -204,7 +207,7 @@ def _columns(results: Any) -> list[list[np.ndarray]]:
 @Jit
 def _reverse(problem: Problem, weights: Array, rows: Array) -> tuple[Array, Array]:
     def of_row(row: Array) -> Array:
-        return replace(problem, l2=None).batch(row[None], 1.0).gradient(weights)
+        return problem.keeping().batch(row[None], 1.0).gradient(weights)
 
     return jax.grad(problem.value)(weights), lax.map(of_row, rows)
 

@@ -1,6 +1,6 @@
 """Reads the gradient that the engine hands to a method, by training tiles that stand still.
 
-A probed tile keeps its shape, layout, batch size, penalties and devices. Only its method and its
+A probed tile keeps its shape, layout, batch size, l2 penalty and devices. Only its method and its
 starting weights are replaced.
 """
 
@@ -16,9 +16,8 @@ from gdlab import words
 from gdlab.engine import tiles
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import fetch
-from gdlab.engine.measure import MEASURES
 from gdlab.engine.sampling import Sampler, steps_per_epoch
-from gdlab.engine.training import Tile, Training
+from gdlab.engine.tile_training import Tile, TileTraining
 from gdlab.methods.base import Method, Step, Turn
 from gdlab.methods.gradient import gd
 from gdlab.model.problem import Problem
@@ -50,12 +49,12 @@ def _lazy(numbers: Array) -> Method:
     return gd(numbers[0])
 
 
-class _Unmeasured(Training):
+class _Unmeasured(TileTraining):
     measured = False
 
 
-def _trained(tile: Tile, data: DeviceData, measured: bool = False) -> Training:
-    training = (Training if measured else _Unmeasured)(replace(tile, timed=False), data)
+def _trained(tile: Tile, data: DeviceData, measured: bool = False) -> TileTraining:
+    training = (TileTraining if measured else _Unmeasured)(replace(tile, timed=False), data)
     training.pace = training.total + 1
     while not training.done:
         training.advance()
@@ -79,16 +78,14 @@ def trained_points(tile: Tile, data: DeviceData) -> list[ProbePoint]:
 def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
     """The tile that this many copies of a tile's first run would get with another batch size."""
     group = replace(tile.group, build=_standing_still, numbers=1, batch_size=batch_size)
-    grid = tiles.choose_grid(group, [runs], False, tile.devices)
-    settings, weights = jax.tree.map(
-        lambda x: np.broadcast_to(x[0, 0], (grid.streams, grid.runs, *x.shape[2:])),
-        (tile.settings, tile.weights),
+    shape, placement = tiles.choose_shape(group, [runs], False, tile.devices)
+    numbers, weights = jax.tree.map(
+        lambda x: np.broadcast_to(x[0, 0], (*shape, *x.shape[2:])),
+        (tile.numbers, tile.weights),
     )
-    samplers = [Sampler(n, batch_size, "reshuffle", 0)] * grid.streams if batch_size else None
+    samplers = [Sampler(n, batch_size, "reshuffle", 0)] * shape[0] if batch_size else None
     epoch = steps_per_epoch(n, batch_size)
-    return Tile(
-        group, grid.placement, tile.devices, settings, weights, samplers, epoch, tile.records
-    )
+    return Tile(group, placement, tile.devices, numbers, weights, samplers, epoch, tile.records)
 
 
 def _rounds(
@@ -98,11 +95,13 @@ def _rounds(
     streams: Sequence[int],
 ) -> Iterator[tuple[Tile, dict[tuple[int, int], ProbePoint]]]:
     """Tiles that between them start from every point, and the point of each run to look at."""
-    group = replace(tile.group, build=build, numbers=1)
-    settings = tile.settings._replace(
-        numbers=np.zeros((*tile.weights.shape[:2], 1), group.form.dtype),
-        l1=None if tile.settings.l1 is None else 0 * tile.settings.l1,
-        tolerance={name: np.full_like(x, -np.inf) for name, x in tile.settings.tolerance.items()},
+    # The closed forms know the loss and l2, so a probe has no other penalty.
+    penalties = {name: each for name, each in tile.numbers.penalties.items() if name == "l2"}
+    group = replace(tile.group, build=build, numbers=1, penalties=jax.tree.structure(penalties))
+    numbers = tile.numbers._replace(
+        method=np.zeros((*tile.weights.shape[:2], 1), group.form.dtype),
+        penalties=penalties,
+        tolerance={name: np.full_like(x, -np.inf) for name, x in tile.numbers.tolerance.items()},
     )
     samplers = tile.samplers and [
         Sampler(each.n, each.batch_size, "reshuffle", each.seed) for each in tile.samplers
@@ -113,12 +112,14 @@ def _rounds(
         weights = np.zeros_like(tile.weights, order="C")
         for place, point in chosen.items():
             weights[place] = point.weights
-        changes = {"group": group, "settings": settings, "weights": weights, "samplers": samplers}
+        changes = {"group": group, "numbers": numbers, "weights": weights, "samplers": samplers}
         yield replace(tile, **changes), chosen  # type: ignore[arg-type]
 
 
-def _l2(tile: Tile, place: tuple[int, int]) -> float:
-    return 0.0 if tile.settings.l2 is None else float(tile.settings.l2[place])
+def _l2(tile: Tile) -> np.ndarray:
+    """Each run's."""
+    penalty = tile.numbers.penalties.get("l2")
+    return np.zeros(tile.weights.shape[:2]) if penalty is None else penalty.numbers["strength"]
 
 
 def _shape(tile: Tile) -> str:
@@ -138,14 +139,16 @@ def check_tile(
         probed = replace(probed, records=np.array([0, tile.epoch]), keeps_iterates=False)
         # All batch sizes share the program that measures, so once is enough.
         training = _trained(probed, data, measured=size is None)
-        means = fetch(training.live.state) / tile.epoch
+        means = fetch(training.progress.state) / tile.epoch
         measures = training.curves.measures[:, 0].reshape(*training.grid, -1)
         for place, point in chosen.items():
-            own, l2 = subjects[place[0]], _l2(tile, place)
+            own, l2 = subjects[place[0]], float(_l2(tile)[place])
             gradients.append((probe := own.gradient(point, l2), means[place], l2))
             if size is None:
                 values.append(_with_norm(own.value(point, l2), probe))
-                recorded.append(measures[place][[MEASURES.index(name) for name in RECORDED]])
+                recorded.append(
+                    measures[place][[training.curves.columns.index(name) for name in RECORDED]]
+                )
     # A diagnosis fits one penalty, so it looks at the runs that have that of the worst.
     l2 = max(gradients, key=lambda each: each[0].excess(each[1]).max())[2]
     probes, found = zip(*(each[:2] for each in gradients if each[2] == l2), strict=True)
@@ -172,7 +175,7 @@ def check_lazy(
     """Each move of the lazy sparse update, as a gradient at the weights that it started from."""
     reference, probes, found = subject.reference, [], []
     streams, runs = tile.weights.shape[:2]
-    l2 = np.zeros((streams, runs)) if tile.settings.l2 is None else tile.settings.l2
+    l2 = _l2(tile)
     rates = [1 / (reference.design.largest_row + 2 * l2)]
     if l2.any() and subject.analytic:
         # Shrinking the weights almost to 0 makes the update fold its scale into them.
@@ -183,8 +186,8 @@ def check_lazy(
         shuffled = map(tuple, np.random.default_rng(0).permutation(list(chosen)))
         picked = {id(chosen[place]): place for place in shuffled}.values()
         for rate in (each.astype(reference.dtype) for each in rates):
-            settings = probed.settings._replace(numbers=rate[..., None])
-            changed = replace(probed, settings=settings, records=np.arange(LAZY_STEPS + 1))
+            numbers = probed.numbers._replace(method=rate[..., None])
+            changed = replace(probed, numbers=numbers, records=np.arange(LAZY_STEPS + 1))
             paths = _trained(replace(changed, keeps_iterates=True), data).curves.iterates
             for place in picked:
                 path = paths[place[0] * runs + place[1]].astype(np.float64)

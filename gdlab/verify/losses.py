@@ -36,10 +36,10 @@ def by_autodiff(loss: Loss) -> Formulas:
     return Formulas(*(partial(on_host, function) for function in _FORMULAS))
 
 
-def check_slopes(loss: Loss, at_scores: np.ndarray = SLOPE_SCORES) -> Check:
-    """Autodiff against the loss's values, at these scores and their negatives."""
+def check_slopes(loss: Loss) -> Check:
+    """Autodiff against the loss's values, on a grid of scores."""
     name, against = "slope of a row", "the loss's values"
-    scores = np.tile(np.r_[at_scores, -at_scores], 2)
+    scores = np.tile(np.r_[SLOPE_SCORES, -SLOPE_SCORES], 2)
     labels = np.repeat([0.0, 1.0], len(scores) // 2)
     formulas = by_autodiff(loss)
     slopes = formulas.slopes(scores, labels)
@@ -56,12 +56,6 @@ def check_slopes(loss: Loss, at_scores: np.ndarray = SLOPE_SCORES) -> Check:
         )
         return Check(name, against, False, note=at, diagnosis=diagnosis)
     return Check(name, against, True, note=f"{len(scores)} scores and labels")
-
-
-def is_wrong_at_zero(loss: Loss) -> bool:
-    """As max(z, 0) + log1p(exp(-|z|)) is, whose two kinks cancel but whose rules at them do not."""
-    # The shape is that of the check before training, whose programs this shares.
-    return not check_slopes(loss, np.zeros_like(SLOPE_SCORES)).ok
 
 
 def _grid() -> tuple[np.ndarray, np.ndarray]:

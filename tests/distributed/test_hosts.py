@@ -25,7 +25,7 @@ import os, time
 from gdlab.engine import hosts
 from gdlab.distributed import cluster
 cluster.SECONDS_OF_SILENCE, checkpoints.interruption.GRACE_SECONDS = 4, 100
-advance = training.Training.advance
+advance = tile_training.TileTraining.advance
 
 def held(self):
     self.pace = 100
@@ -33,7 +33,7 @@ def held(self):
         return advance(self)
     open("held", "w").close()
     time.sleep(0.02)
-training.Training.advance = held
+tile_training.TileTraining.advance = held
 """
 SWEEP = {
     "data": {"use": "logistic", "n": 90, "d": 4},
@@ -101,10 +101,19 @@ def test_under_slurm_the_tables_equal_one_devices(network):
     write({"data": data, "model": {"l2": 0.1}, "seeds": 2, "methods": methods})
     slurm = {"SLURM_JOB_ID": 77, "SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": 2}
     processes = [
-        network("run", "study.yaml", "--out", "out", "--distributed", JAX_NUM_CPU_DEVICES=2,
-                SLURM_PROCID=i, SLURM_LOCALID=i, **slurm)
+        network(
+            "run",
+            "study.yaml",
+            "--out",
+            "out",
+            "--distributed",
+            JAX_NUM_CPU_DEVICES=2,
+            SLURM_PROCID=i,
+            SLURM_LOCALID=i,
+            **slurm,
+        )
         for i in range(2)
-    ]  # fmt: skip
+    ]
     first, second = (finish(process)[0] for process in processes)
     assert "4 CPU devices in 2 processes" in first and "best" not in second.lower()
     assert Path("out/report.html").exists() and gdlab.load("out").manifest["device_count"] == 4
@@ -274,7 +283,7 @@ def main():
     for _ in range(2):
         print(">", gdlab.run(config, data, distributed=options).runs["objective"][0], flush=True)
     if options["process_id"]:
-        training.Training.advance = lambda _: os.kill(os.getpid(), 9)
+        tile_training.TileTraining.advance = lambda _: os.kill(os.getpid(), 9)
     gdlab.run(config, data, distributed=options)
 """
 

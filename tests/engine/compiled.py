@@ -3,7 +3,7 @@
 import re
 from math import prod
 
-from gdlab.engine import training
+from gdlab.engine import tile_training
 
 INSTRUCTION = re.compile(r"\s*(?:ROOT )?(%\S+) = (\(.*?\)|\S+) ([\w-]+)\(")
 FREE = {"parameter", "get-tuple-element", "tuple", "bitcast", "constant"}
@@ -15,7 +15,7 @@ STEP = "ww"
 
 def watch_programs(monkeypatch):
     """A list that receives the text of the training loop at each of its calls."""
-    programs, compiled = [], training._compiled
+    programs, compiled = [], tile_training._compiled
 
     def watched(*arguments):
         first_states, advance = compiled(*arguments)
@@ -26,7 +26,7 @@ def watch_programs(monkeypatch):
 
         return first_states, keeping_text
 
-    monkeypatch.setattr(training, "_compiled", watched)
+    monkeypatch.setattr(tile_training, "_compiled", watched)
     return programs
 
 

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import gdlab
 from gdlab.config.study import load_study
-from gdlab.engine import devices, measure, tiles, training
+from gdlab.engine import devices, measurer, tile_training, tiles
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import probe
 from gdlab.model.features import layout
@@ -167,8 +167,8 @@ def as_if_on_a_gpu(monkeypatch):
         return call
 
     def forget_programs():
-        training._compiled.cache_clear()
-        measure._program.cache_clear()
+        tile_training._compiled.cache_clear()
+        measurer._program.cache_clear()
 
     def switch():
         forget_programs()
@@ -213,10 +213,12 @@ def test_the_float32_test_tells_float32_from_tf32(as_if_on_a_gpu):
 
 
 def test_data_is_sent_once_and_steps_do_not_return_to_the_host(monkeypatch):
-    sent, calls, put, advance = [], [], Placement.put_data, training.Training.advance
+    sent, calls, put, advance = [], [], Placement.put_data, tile_training.TileTraining.advance
     monkeypatch.setattr(Placement, "put_data", lambda *all_: sent.append(all_[0]) or put(*all_))
-    monkeypatch.setattr(training.Training, "advance", lambda self: calls.append(1) or advance(self))
-    monkeypatch.setattr("gdlab.engine.training.SECONDS_PER_CALL", 1e6)
+    monkeypatch.setattr(
+        tile_training.TileTraining, "advance", lambda self: calls.append(1) or advance(self)
+    )
+    monkeypatch.setattr("gdlab.engine.tile_training.SECONDS_PER_CALL", 1e6)
     monkeypatch.setattr(tiles, "memory_for_runs", lambda *_: 1)
     with devices.numerics():
         count = 3 * len(devices.choose_devices("cpu", 0, 0))
@@ -245,16 +247,16 @@ def first_row_step(learning_rate):
 
 
 def test_a_lone_run_of_a_users_method_shares_its_rows_out_if_it_only_reads_sums(monkeypatch):
-    (X, y), grids, choose = plain.sample(20_000, 30), [], tiles.choose_grid
-    monkeypatch.setattr(tiles, "choose_grid", lambda *a: grids.append(choose(*a)) or grids[-1])
+    (X, y), grids, choose = plain.sample(20_000, 30), [], tiles.choose_shape
+    monkeypatch.setattr(tiles, "choose_shape", lambda *a: grids.append(choose(*a)) or grids[-1])
     A, w = plain.with_ones(X), np.zeros(31)
     for _ in range(3):
         g, p = plain.gradient(w, A, y), expit(A @ w)
         w = w - g @ g / np.mean(p * (1 - p) * (A @ g) ** 2) * g
     results = plain.train((X, y), {"use": curvature_step, "learning_rate": 1}, steps=3)
     plain.close(plain.weights_of(results), w)
-    assert grids[-1].placement.splits_rows == (jax.device_count() > 1)
+    assert grids[-1][1].splits_rows == (jax.device_count() > 1)
 
     results = plain.train((X, y), {"use": first_row_step, "learning_rate": 1}, steps=1)
     plain.close(plain.weights_of(results), (y[0] - 0.5) * A[0])
-    assert not grids[-1].placement.splits_rows
+    assert not grids[-1][1].splits_rows

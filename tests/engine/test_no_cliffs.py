@@ -8,7 +8,7 @@ from scipy import sparse
 
 import gdlab
 from experiments.benchmarks.grid import own_methods
-from gdlab.engine import mapping, training
+from gdlab.engine import mapping, tile_training
 from tests.engine.compiled import arrays_made, steps_are_one_kernel, watch_programs
 from tests.plain import sample, train
 
@@ -23,8 +23,10 @@ RATES = {1: 0.01, 8: np.linspace(0.01, 0.02, 8)}
 @pytest.fixture(autouse=True)
 def unscored(monkeypatch):
     """Scoring takes passes of its own, and a second program."""
-    monkeypatch.setattr(training.Training, "_measures", lambda _, run, w: np.zeros((len(run), 6)))
-    monkeypatch.setattr(training.Measurer, "compile_ahead", lambda *_: None)
+    monkeypatch.setattr(
+        tile_training.TileTraining, "_measures", lambda _, run, w: np.zeros((len(run), 6))
+    )
+    monkeypatch.setattr(tile_training.Measurer, "compile_ahead", lambda *_: None)
 
 
 def slopes_table(learning_rate):
@@ -152,7 +154,7 @@ counting_loss.defjvps(counted_tangent, None)
     ids=["period", "coin", "coins"],
 )
 def test_no_step_takes_a_pass_that_it_does_not_count(monkeypatch, kind, method):
-    call, counted = training.Training._call, []
+    call, counted = tile_training.TileTraining._call, []
 
     def counting_call(self, stop):
         jax.block_until_ready(self.live)  # `init` is no step
@@ -161,7 +163,7 @@ def test_no_step_takes_a_pass_that_it_does_not_count(monkeypatch, kind, method):
         counted.append(Slopes.computed)
         return found
 
-    monkeypatch.setattr(training.Training, "_call", counting_call)
+    monkeypatch.setattr(tile_training.TileTraining, "_call", counting_call)
     method = method | {"batch_size": 4, "learning_rate": [0.01, 0.02]}
     X, y = DATA[kind]
     config = {"model": {"loss": counting_loss}, "steps": 200, "seeds": 4, "dtype": "float32"}

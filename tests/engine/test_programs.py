@@ -45,7 +45,6 @@ def test_traces_do_not_pile_up_and_the_host_programs_own_are_kept(monkeypatch):
         gc.collect()
         return sum(type(each) is Jaxpr for each in gc.get_objects())
 
-    gc.unfreeze()  # another test may have called the command
     monkeypatch.setattr(programs, "PROGRAMS_BETWEEN_CLEARINGS", 4)
     monkeypatch.setattr(programs, "load_or_compile", lambda *_: None)
     traced = []
@@ -68,7 +67,6 @@ def test_no_trace_of_a_study_outlives_its_programs():
         gc.collect()
         return sum(type(each) is JaxprEqn for each in gc.get_objects())
 
-    gc.unfreeze()  # another test may have called the command
     counts = []
     for width in range(51, 54):
         study(width)

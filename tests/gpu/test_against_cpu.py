@@ -7,7 +7,7 @@ import pytest
 
 import gdlab
 from gdlab.engine import devices
-from gdlab.engine.training import Training
+from gdlab.engine.tile_training import TileTraining
 from tests.commands import assert_same_tables
 from tests.gpu.studies import ADAM, FLOAT32_LIMIT, STUDIES, assert_alike, float32_error, run
 from tests.plain import sample
@@ -60,9 +60,9 @@ def test_an_interrupted_study_resumes(tmp_path, monkeypatch):
         signal.raise_signal(signal.SIGINT)
 
     train("unbroken")
-    advance = Training.advance
+    advance = TileTraining.advance
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Training, "advance", interrupted)
+        patch.setattr(TileTraining, "advance", interrupted)
         train("out")
     train("out")
     assert_same_tables(tmp_path / "out", tmp_path / "unbroken", 1e-10)

@@ -56,16 +56,30 @@ SA_HEART = ["sbp", "tobacco", "ldl", "famhist", "obesity", "alcohol", "age"]
 @pytest.mark.parametrize(
     ("name", "data", "weights", "digits", "loss"),
     [
-        ("binary.csv", {"label": "admit", "categorical": ["rank"]},
-         [-3.989979, 0.002264, 0.804038, -0.675443, -1.340204, -1.551464], 6, 0.573146866),
-        ("SAheart.data", {"label": "chd", "features": SA_HEART},
-         [-4.130, 0.006, 0.080, 0.185, 0.939, -0.035, 0.001, 0.043], 3, 0.522915619),
-        ("breast-cancer-wisconsin.data",
-         {"label": -1, "features": list(range(1, 10)), "missing": "drop"},
-         [-10.10394, 0.53501, -0.00628], 5, 0.075320784),
+        (
+            "binary.csv",
+            {"label": "admit", "categorical": ["rank"]},
+            [-3.989979, 0.002264, 0.804038, -0.675443, -1.340204, -1.551464],
+            6,
+            0.573146866,
+        ),
+        (
+            "SAheart.data",
+            {"label": "chd", "features": SA_HEART},
+            [-4.130, 0.006, 0.080, 0.185, 0.939, -0.035, 0.001, 0.043],
+            3,
+            0.522915619,
+        ),
+        (
+            "breast-cancer-wisconsin.data",
+            {"label": -1, "features": list(range(1, 10)), "missing": "drop"},
+            [-10.10394, 0.53501, -0.00628],
+            5,
+            0.075320784,
+        ),
         ("bank.csv", {"label": "y"}, [-2.461834], 6, 0.240394973),
     ],
-)  # fmt: skip
+)
 def test_the_default_method_gives_rs_weights(public_data, name, data, weights, digits, loss):
     results = gdlab.run({"data": {"path": str(public_data(name)), **data}, "gap": False})
     assert weights_of(results)[: len(weights)].round(digits).tolist() == weights

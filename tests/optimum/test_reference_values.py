@@ -71,21 +71,29 @@ SAHEART = ("sbp", "tobacco", "ldl", "famhist", "obesity", "alcohol", "age")
     ("name", "spec", "loss", "weights", "digits"),
     [
         (
-            "binary.csv", {"label": "admit", "categorical": ("rank",)}, 0.573146866,
-            [-3.989979, 0.002264, 0.804038, -0.675443, -1.340204, -1.551464], 6,
+            "binary.csv",
+            {"label": "admit", "categorical": ("rank",)},
+            0.573146866,
+            [-3.989979, 0.002264, 0.804038, -0.675443, -1.340204, -1.551464],
+            6,
         ),
         (
-            "SAheart.data", {"label": "chd", "features": SAHEART}, 0.522915619,
-            [-4.130, 0.006, 0.080, 0.185, 0.939, -0.035, 0.001, 0.043], 3,
+            "SAheart.data",
+            {"label": "chd", "features": SAHEART},
+            0.522915619,
+            [-4.130, 0.006, 0.080, 0.185, 0.939, -0.035, 0.001, 0.043],
+            3,
         ),
         (
             "breast-cancer-wisconsin.data",
-            {"label": -1, "features": tuple(range(1, 10)), "missing": "drop"}, 0.075320784,
-            [-10.10394, 0.53501, -0.00628], 5,
+            {"label": -1, "features": tuple(range(1, 10)), "missing": "drop"},
+            0.075320784,
+            [-10.10394, 0.53501, -0.00628],
+            5,
         ),
         ("bank.csv", {"label": "y"}, 0.240394973, [-2.461834], 6),
     ],
-)  # fmt: skip
+)
 def test_tables(public_data, name, spec, loss, weights, digits):
     optimum = optimum_of(*rows_of(public_data(name), **spec))
     assert optimum.value == pytest.approx(loss, abs=1e-9) and not optimum.separation

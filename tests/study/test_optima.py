@@ -53,7 +53,7 @@ def test_stored_runs_get_their_gap_without_training_and_then_nothing_is_solved(
     data = X, X[:, 0] > 0
     fresh = gdlab.run(config, data)
     assert gdlab.run(config | {"gap": False}, data, **options).curves["gap"].isna().all()
-    forbid(monkeypatch, driving, "Training")
+    forbid(monkeypatch, driving, "TileTraining")
     later = gdlab.run(config, data, **options)
     forbid(monkeypatch, newton, "newton_step")
     for results in (later, gdlab.run(config, data, **options), gdlab.load(tmp_path)):
@@ -93,7 +93,7 @@ def test_without_convexity_the_gap_is_empty_and_polyak_is_refused(model, monkeyp
     data = None if "objective" in model else (X, Y)
     results = gdlab.run(config, data)
     assert results.curves["gap"].isna().all() and "convex" in results.summary()
-    forbid(monkeypatch, driving, "Training")
+    forbid(monkeypatch, driving, "TileTraining")
     with pytest.raises(gdlab.InputError, match="needs the optimum, but .* convex"):
         gdlab.run(config | {"methods": [{"use": "polyak"}]}, data)
 

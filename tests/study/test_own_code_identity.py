@@ -256,7 +256,6 @@ def test_tracing_afresh_does_not_pile_up_traces(monkeypatch):
         gc.collect()
         return sum(type(each) is Jaxpr for each in gc.get_objects())
 
-    gc.unfreeze()  # an earlier test's command may have hidden JAX's functions from the collector
     monkeypatch.setattr(user_code, "TRACES_BETWEEN_CLEARINGS", 2)
     function = defined(SCALED.format("jnp.tanh(turn.value)"))
     # Each call traces several functions of JAX's own.

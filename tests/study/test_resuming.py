@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import gdlab
-from gdlab.engine.training import Training
+from gdlab.engine.tile_training import TileTraining
 from gdlab.results import store
 from gdlab.study import checkpoints, driving
 from gdlab.system.interruption import deferred_interrupts
@@ -50,16 +50,16 @@ def write(config, name="study.yaml"):
 @pytest.fixture
 def calls(monkeypatch):
     """Makes calls 50 steps long, lists their first steps and runs, and runs `after[step]`."""
-    advance, seen = Training.advance, SimpleNamespace(steps=[], rates=set(), after={})
+    advance, seen = TileTraining.advance, SimpleNamespace(steps=[], rates=set(), after={})
 
     def listed(training):
         seen.steps.append(training.step)
-        seen.rates |= set(training.tile.settings.numbers[..., 0].ravel().tolist())
+        seen.rates |= set(training.tile.numbers.method[..., 0].ravel().tolist())
         training.pace = 50
         advance(training)
         seen.after.pop(training.step, lambda: None)()
 
-    monkeypatch.setattr(Training, "advance", listed)
+    monkeypatch.setattr(TileTraining, "advance", listed)
     return seen
 
 
@@ -75,7 +75,7 @@ def interrupt(config, calls, step, **options):
 KILLER = f"""{HASTY}
 import os, random, signal, sys, threading
 import optax, pyarrow.parquet, gdlab.study.runner
-command, advance, rng = main, training.Training.advance, random.Random(0)
+command, advance, rng = main, tile_training.TileTraining.advance, random.Random(0)
 checkpoints.SMALLEST_PIECE_BYTES = 2000
 
 def uneven(self):
@@ -95,7 +95,7 @@ def doom(among_checkpoints, left, delay):
     sys.addaudithook(count)
 
 def main():
-    training.Training.advance = uneven
+    tile_training.TileTraining.advance = uneven
     for attempt in range(21):
         early, delay = attempt < 14 or attempt == 18, rng.choice([0, rng.random() / 500])
         left = [0] * rng.randint(2, 18 if attempt < 14 else 5 if early else 11)
@@ -113,16 +113,18 @@ def main():
 
 
 def test_twenty_kills_change_no_bit():
-    command = write({
-        "data": {"use": "logistic", "n": 90, "d": 4, "folds": 3, "standardize": True},
-        "model": {"l2": [0.01, 0.1]},
-        "seeds": 2,
-        "record": {"every": 7},
-        "methods": [
-            {"use": "optax.adam", "batch_size": 8, "learning_rate": [0.01, 0.1], "steps": 500},
-            {"use": "gd", "learning_rate": [0.2, 1, 1e3], "steps": 400, "tolerance": 1e-6},
-        ],
-    })  # fmt: skip
+    command = write(
+        {
+            "data": {"use": "logistic", "n": 90, "d": 4, "folds": 3, "standardize": True},
+            "model": {"l2": [0.01, 0.1]},
+            "seeds": 2,
+            "record": {"every": 7},
+            "methods": [
+                {"use": "optax.adam", "batch_size": 8, "learning_rate": [0.01, 0.1], "steps": 500},
+                {"use": "gd", "learning_rate": [0.2, 1, 1e3], "steps": 400, "tolerance": 1e-6},
+            ],
+        }
+    )
     finish(start(*command, "unbroken"))
     _, said = finish(start(*command, "out", before=KILLER, OPENBLAS_NUM_THREADS=1))
     assert_same_tables("out", "unbroken")
@@ -260,7 +262,7 @@ def test_a_long_curve_is_written_once_and_read_back_whole(calls, monkeypatch):
     run(config, "unbroken")
     monkeypatch.setattr(checkpoints, "SMALLEST_PIECE_BYTES", 1)
     monkeypatch.setattr(checkpoints.Checkpoints, "due", lambda *_: True)
-    monkeypatch.setattr("gdlab.engine.measure._width", lambda *_: 16)
+    monkeypatch.setattr("gdlab.engine.measurer._width", lambda *_: 16)
     run(config, "unbroken in small calls")
     rows, save = [], store.Folder.save_checkpoint
 
@@ -360,7 +362,7 @@ def test_a_full_disk_loses_nothing():
         pytest.skip("may not mount a small disk here")
     script = f"""{HASTY}
 import os, shutil, sys, gdlab
-command, advance, save = main, training.Training.advance, checkpoints.Checkpoints.save
+command, advance, save = main, tile_training.TileTraining.advance, checkpoints.Checkpoints.save
 checkpoints.Checkpoints.save = lambda self, *a, **k: (save(self, *a, **k), self.wait())
 
 def status(*arguments):
@@ -387,9 +389,9 @@ def main():
     for out in ("unbroken", "disk/out"):
         assert status(out, "seeds=1") == 0
     assert status("unbroken") == 0
-    training.Training.advance = filling
+    tile_training.TileTraining.advance = filling
     assert status("disk/out") == 2 and len(gdlab.load("disk/out").runs) == 2
-    training.Training.advance = advance
+    tile_training.TileTraining.advance = advance
     os.remove("disk/filler")
     commit = gdlab.results.store.Folder._commit
     gdlab.results.store.Folder._commit = lambda *all_: (fill(), commit(*all_))

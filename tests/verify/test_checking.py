@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gdlab.check.checking import check_study
 from gdlab.config.study import load_study
-from gdlab.engine import loop, training
+from gdlab.engine import descent, tile_training
 from gdlab.engine.sampling import Sampler
 from gdlab.methods import lazy
 from gdlab.model import losses
@@ -122,7 +122,7 @@ def breaking(monkeypatch):
     """Compiled programs would keep the code as it was before, and as it was when broken."""
 
     def forget():
-        training._compiled.cache_clear()
+        tile_training._compiled.cache_clear()
         jax.clear_caches()
 
     forget()
@@ -142,11 +142,11 @@ def test_a_loss_that_is_wrong_at_0_fails(breaking):
 
 
 def test_an_engine_that_is_off_by_a_millionth_fails_its_own_lines_alone(breaking):
-    def scaled(method, turn, live, take_step=loop.take_step):
+    def scaled(method, turn, progress, take_step=descent.take_step):
         known = turn.value, turn.gradient * (1 + 1e-6)
-        return take_step(method, replace(turn, known=known), live)
+        return take_step(method, replace(turn, known=known), progress)
 
-    breaking.setattr(loop, "take_step", scaled)
+    breaking.setattr(descent, "take_step", scaled)
     found = failed(dense())
     assert [name.split(",")[0] for name in found] == [
         "engine: full batch",
@@ -165,7 +165,7 @@ def test_the_lazy_sparse_update_passes_until_it_is_broken(breaking):
     config = {"methods": [SGD], "model": {"l2": [0.1, 1e-3]}}
     found, section = checks(wide(), **config)
     assert section.ok and any("lazy update" in name for name in found)
-    training._compiled.cache_clear()
+    tile_training._compiled.cache_clear()
     breaking.setattr(
         lazy, "update_if_any", lambda due, fold, state, mean: (2 * state[0], *state[1:])
     )

@@ -18,9 +18,16 @@ from gdlab.errors import InputError, did_you_mean
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # What decompressors and NumPy raise on damaged bytes. To zipfile, some look like a password.
 DAMAGED = (
-    OSError, EOFError, ValueError, RuntimeError, SyntaxError, TokenError, BadZipFile,
-    lzma.LZMAError, zlib.error,
-)  # fmt: skip
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+)
 # Each name has its suffixes, and the bytes that such a file starts with.
 OTHER_FORMATS: dict[str, tuple[tuple[str, ...], tuple[bytes, ...]]] = {
     "an old or binary Excel workbook": ((".xls", ".xlsb"), (b"\xd0\xcf\x11\xe0",)),

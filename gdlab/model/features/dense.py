@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.hints import at, slice_of
+from gdlab.model.hints import at, computed_once, slice_of
 
 
 def take_rows(array: Array, rows: Array) -> Array:
@@ -36,7 +36,7 @@ class Dense:
     def transposed_times(self, slopes: Array) -> Array:
         """Xᵀ s"""
         if len(self.matrix) == 1:
-            slopes = lax.optimization_barrier(slopes)  # or XLA computes them inside the update
+            slopes = computed_once(slopes)
         return jnp.moveaxis(jnp.tensordot(slopes, self.matrix, axes=(0, 0)), -1, 0)
 
     def dense(self) -> Array:
@@ -47,4 +47,4 @@ class Dense:
             return Dense(take_rows(self.matrix, rows))
         # Read once, this can be the step's one operation on a large array, and need no call.
         row = lax.dynamic_slice_in_dim(self.matrix, rows[0].astype(jnp.uint32), 1)
-        return Dense(lax.optimization_barrier(row))
+        return Dense(computed_once(row))

@@ -6,7 +6,7 @@ slower than its gather. Tall data is stored in blocks of rows, whose scores stay
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -111,6 +111,9 @@ class Sparse:
     columns: Pieces
     shifts: Array | None  # a copy of `shift` for each device that may hold some of the blocks
     chosen: Array | None = None  # the one block that this stands for, or None for them all
+    # The most entries in a row, where derivatives will need it. Studies leave it out, so that
+    # folds share their programs.
+    longest_row: int | None = field(default=None, metadata={"static": True})
 
     @property
     def shift(self) -> Array | None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.results.conventions import MODEL_KEYS
+from gdlab.results.conventions import MODEL_KEYS, penalty_keys
 from gdlab.results.store.tables import Stored
 
 FUNCTION_KEYS = ("use", "loss", "objective")
@@ -75,7 +75,10 @@ def method_names(
     by_age = np.lexsort((current, [entry.get("edition", 0) for entry in data], latest)).tolist()
 
     rows = [_spelled(each, [key for key in each if key.startswith("data.")]) for each in written]
-    models = [(key, _spelled(s, MODEL_KEYS)) for key, s in zip(data_ids, written, strict=True)]
+    models = [
+        (key, _spelled(s, [*MODEL_KEYS, *penalty_keys(s)]))
+        for key, s in zip(data_ids, written, strict=True)
+    ]
     newest_data = _newest(rows, data_ids, by_age)
     newest_problem = _newest(models, problems, by_age)
     code = [(method, _functions(each)) for method, each in zip(methods, written, strict=True)]

@@ -7,21 +7,27 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import xxhash
 from jax import Array
 
 from gdlab.config.plugins import Plugin
+from gdlab.engine.groups import Form
+from gdlab.engine.measures import Measure
+from gdlab.engine.programs import Jit
+from gdlab.engine.sampling import ROWS_PER_DRAW, Sampler, Sampling, as_sampling
 from gdlab.errors import InputError
 from gdlab.methods.base import Method
-from gdlab.model.losses import Loss
+from gdlab.model.losses import Loss, of_rows, slope_is_wrong_at_zero
+from gdlab.model.penalties import Penalty, as_penalty
 from gdlab.study.identity import revisions
 from gdlab.study.identity.stand_in import StandInRun
 from gdlab.study.identity.tracing import Trace
 from gdlab.study.identity.user_code import Code, identify, unidentified
-from gdlab.study.templates import Fixed, Own, Recipe, Template, TemplateMaker, untraceable
-from gdlab.verify.losses import is_wrong_at_zero
+from gdlab.study.templates import Fixed, Own, Template, TemplateMaker, untraceable
 
-# A score that is on one side of any kink at 0, and otherwise the same as 0.
-BESIDE_ZERO = 2.0**-60
+_PENALTY = "model.penalty"
+_PENALTY_CODE = ("function", "proximal_map", "subgradient")
+_is_wrong_at_zero = Jit(slope_is_wrong_at_zero, static=1)
 
 
 class _Known(NamedTuple):
@@ -36,6 +42,7 @@ class Identities:
     def __init__(self) -> None:
         self._functions: dict[Any, tuple[Code, str]] = {}
         self._wrong_at_zero: dict[Plugin, bool] = {}
+        self._samplings: dict[Any, tuple[Sampling, str]] = {}
         self._slots: dict[Any, list[int]] = {}
         self._methods: dict[Any, _Known] = {}
 
@@ -43,9 +50,68 @@ class Identities:
         refusal = "a loss returns one value for each row, but for 5 rows this gave shape {}."
         code, digest = self._function(plugin, [(5,), (5,)], (5,), refusal, "model.loss")
         if plugin not in self._wrong_at_zero:
-            self._wrong_at_zero[plugin] = is_wrong_at_zero(Loss(_OfRows(code)))
+            self._wrong_at_zero[plugin] = bool(_is_wrong_at_zero(Loss(_OfRows(code))))
         avoids = self._wrong_at_zero[plugin]
-        return Loss(_OfRows(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
+        loss, names = Loss(_OfRows(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
+        if isinstance(given := plugin.load(), Loss):
+            loss = replace(given, function=loss.function)
+            names.append(f"curvature {given.curvature}")
+        return loss, names
+
+    def penalty(self, plugin: Plugin, numbers: dict[str, Any], form: Form) -> tuple[Penalty, str]:
+        """The penalty without its numbers, and the digest of its code."""
+        given = as_penalty(plugin.load())
+        parts = {name: each for name in _PENALTY_CODE if (each := getattr(given, name))}
+        shape = form.weights_shape[0] - form.intercept, *form.weights_shape[1:]
+        weights, number = (jax.ShapeDtypeStruct(each, form.dtype) for each in (shape, ()))
+
+        def coded(code: Code) -> Penalty:
+            own: dict[str, Any] = {name: _Part(code, i) for i, name in enumerate(parts)}
+            return replace(given, **own)
+
+        def trace(code: Code) -> list[Trace]:
+            def everything(weights: Array, rate: Array, numbers: dict[str, Array]) -> Any:
+                penalty = coded(code).with_numbers(**numbers)
+                if (value := penalty(weights)).shape:
+                    raise InputError(
+                        f"a penalty returns a scalar, not shape {value.shape}.", _PENALTY
+                    )
+                if penalty.smooth:
+                    return value, jax.jvp(jax.grad(penalty), (weights,), (weights,))
+                shortest = penalty.shortest_subgradient(weights, rate * weights, False)
+                return value, penalty.prox(weights, rate), shortest
+
+            return [Trace(everything, weights, number, dict.fromkeys(numbers, number))]
+
+        role = _PENALTY, shape, form.dtype, *numbers, *parts
+        if (plugin, role) not in self._functions:
+            self._functions[plugin, role] = identify(tuple(parts.values()), role, trace)
+        code, digest = self._functions[plugin, role]
+        return coded(code), digest
+
+    def measure(self, plugin: Plugin, stand_in: StandInRun) -> tuple[Measure, str]:
+        def trace(code: Code) -> list[Trace]:
+            traced = stand_in.trace_measure(code)
+            if (found := getattr(traced.shapes, "shape", "a collection")) != ():
+                raise InputError(f"{plugin.name} must return one number, not {found}.", "measures")
+            return [traced]
+
+        role = "measures", stand_in.form
+        if (plugin, role) not in self._functions:
+            self._functions[plugin, role] = identify((plugin.load(),), role, trace)
+        return self._functions[plugin, role]
+
+    def sampling(self, plugin: Plugin, n: int, batch_size: int) -> tuple[Sampling, str]:
+        """NumPy has no trace, so a sampling is known by the first rows that it draws."""
+        if (key := (plugin, n, batch_size)) not in self._samplings:
+            sampler = Sampler(n, batch_size, as_sampling(plugin.load()), seed=0)
+            rows = sampler.batches(0, max(2 * ROWS_PER_DRAW // batch_size, 2 * sampler.epoch))
+            promises = f" {sampler.sampling.full_batches} {sampler.sampling.random}"
+            self._samplings[key] = (
+                sampler.sampling,
+                xxhash.xxh3_64_hexdigest(rows.tobytes()) + promises,
+            )
+        return self._samplings[key]
 
     def objective(self, plugin: Plugin, size: int) -> tuple[Callable[..., Any], str]:
         refusal = "an objective returns a scalar, not shape {}."
@@ -98,19 +164,24 @@ class Identities:
 
 @dataclass(frozen=True)
 class _OfRows:
-    """The engine's scores may have an axis of runs too, where a user's loss expects rows alone."""
+    """A user's loss. Unlike a closure, equal ones share compiled programs."""
 
     code: Code
-    avoids_zero: bool = False  # where every run starts
+    avoids_zero: bool = False
 
     def __call__(self, scores: Array, labels: Array) -> Array:
-        import chex
+        return of_rows(self.code, self.avoids_zero, scores, labels)
 
-        if self.avoids_zero:
-            scores += BESIDE_ZERO * (scores == 0)
-        values = self.code(scores.ravel(), labels.ravel())
-        chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
-        return values.reshape(scores.shape)
+
+@dataclass(frozen=True)
+class _Part:
+    """One of a Code's functions."""
+
+    code: Code
+    index: int
+
+    def __call__(self, *arguments: Any, **numbers: Any) -> Any:
+        return self.code.run(partial(self.code.functions[self.index], **numbers), *arguments)
 
 
 def _with_derivatives(code: Code, shapes: list[Any], dtype: str) -> list[Trace]:
@@ -140,13 +211,11 @@ def _own_method(
 
     def trace(stand_in: StandInRun, fixed: Fixed, code: Code) -> list[Trace]:
         if isinstance(template.function, Plugin | Own):
-            return [
-                stand_in.trace_method(Recipe(replace(template, code=code), fixed), len(numbers))
-            ]
+            return [stand_in.trace_method(replace(template, code=code, fixed=fixed), len(numbers))]
         # A built-in method has revisions, so only the schedules that it is given are traced.
         given = tuple(each for each in template.arguments if isinstance(each[1], Template | Own))
-        recipe = Recipe(Template(dict, given, code), fixed)
-        return [code.run(stand_in.trace_schedules, recipe.made, len(numbers))]
+        schedules = Template(dict, given, code, fixed=fixed)
+        return [code.run(stand_in.trace_schedules, schedules.made, len(numbers))]
 
     def attempt(stand_in: StandInRun, slots: Sequence[int]) -> tuple[Fixed, Code, str] | None:
         fixed = tuple((slot, numbers[slot]) for slot in slots)

@@ -16,7 +16,9 @@ from jax import Array, lax
 from gdlab.engine.groups import Form
 from gdlab.methods.base import Method, Turn
 from gdlab.model.features.dense import Dense
-from gdlab.model.problem import Problem, Rows
+from gdlab.model.penalties import of_strengths
+from gdlab.model.problem import Problem
+from gdlab.model.rows import Rows
 from gdlab.study.identity.tracing import Trace
 
 # A power of two could be mistaken for a size that the user wrote.
@@ -43,7 +45,7 @@ class _StandIn(Problem):
         assert self.rows is not None
         return jnp.tensordot(self.rows.labels, self.gradient(weights), 0)
 
-    def l1_penalty(self, weights: Array) -> Array:
+    def nonsmooth_value(self, weights: Array) -> Array:
         return lax.exp(self._mixed(weights, self.l1, self.no_l1)).sum()
 
     def prox(self, weights: Array, rate: Array | float) -> Array:
@@ -103,6 +105,29 @@ class StandInRun:
 
         return Trace(step, *reals, *counts, sizes=sizes)
 
+    def trace_measure(self, measure: Callable[[Array, Problem], Any]) -> Trace:
+        def measured(weights: Array, reals: list[Array], n: Array) -> Any:
+            return measure(weights, self._problem(reals, n))
+
+        weights = self._real(*self.form.weights_shape)
+        sizes = {self.rows: "rows", len(weights): "width", 1: "1"}
+        return Trace(measured, weights, [self._real()] * 5, _shaped("int32"), sizes=sizes)
+
+    def _problem(self, reals: list[Array], n: Array) -> _StandIn:
+        (mark, _, l2, l1, optimum), form = reals, self.form
+        strengths = {"l2": l2} if self.has_l2 else {}
+        return _StandIn(
+            n=n if form.loss else None,
+            penalties=of_strengths(strengths | ({"l1": l1} if self.has_l1 else {})),
+            optimum=optimum,
+            loss=form.loss,
+            function=form.function,
+            intercept=form.intercept,
+            batch_size=self.batch_size,
+            no_l2=0.0 if self.has_l2 else l2,
+            no_l1=0.0 if self.has_l1 else l1,
+        ).on(mark, self.rows, form.weights_shape[0])
+
     def _real(self, *shape: int) -> Any:
         return _shaped(self.form.dtype, *shape)
 
@@ -117,19 +142,7 @@ class StandInRun:
         rows: Array,
         next_rows: Array,
     ) -> Any:
-        (mark, batch_mark, l2, l1, optimum), form = reals, self.form
-        problem = _StandIn(
-            n=n if form.loss else None,
-            l2=l2 if self.has_l2 else None,
-            l1=l1 if self.has_l1 else None,
-            optimum=optimum,
-            loss=form.loss,
-            function=form.function,
-            intercept=form.intercept,
-            batch_size=self.batch_size,
-            no_l2=0.0 if self.has_l2 else l2,
-            no_l1=0.0 if self.has_l1 else l1,
-        ).on(mark, self.rows, len(weights))
+        problem, batch_mark = self._problem(reals, n), reals[1]
         first = jax.tree.map(jnp.asarray, (weights, method.init(weights, problem)))
         # The barrier gives each leaf a name of its own, though several may start equal.
         weights, state = lax.optimization_barrier(first)

@@ -9,6 +9,7 @@ import pandas as pd
 from gdlab.optimum.answers import Optimum
 from gdlab.results import store
 from gdlab.study.conditioning import is_preconditioned
+from gdlab.study.judging.stalls import Ends
 from gdlab.study.runs import Resolved, Run
 
 # This much log-likelihood from its maximum, every weight is within 0.01 standard errors of its own.
@@ -18,44 +19,69 @@ ROUNDINGS = 8
 
 
 class Findings(NamedTuple):
-    """An optimum and a note for each setting. `codes` has each run's place among the settings."""
+    """What is known of each run's optimum. All but the last have an entry for each run."""
 
-    settings: list[Resolved]
-    optima: list[Optimum | None]
-    notes: list[str]
-    codes: np.ndarray
+    status: np.ndarray
+    note: np.ndarray
+    optimum: np.ndarray
+    error: np.ndarray
+    distance: np.ndarray | None  # from the start to the minimiser; None if gaps are not asked for
+    has_odds: np.ndarray
+    standard_errors: dict[int, Any]  # by the place of each run that is near enough to earn them
 
 
-def with_optima(
-    tables: dict[str, pd.DataFrame], runs: Sequence[Run], findings: Findings,
-    stopped: np.ndarray, fill_gaps: bool,
-) -> dict[str, pd.DataFrame]:  # fmt: skip
-    """The tables that change. `stopped` marks the runs that claim to have found a minimiser."""
-    settings, optima, notes, codes = findings
-    table, changed = tables["runs"], {}
-    facts = np.array([_facts(*each) for each in zip(settings, optima, strict=True)])
-    value, error, separated, near = facts[codes].T
-    table = table.assign(
-        status=table["status"].mask(stopped & (separated > 0), "no_minimiser"),
-        optimum=np.nan, optimum_error=np.nan, optimum_distance=np.nan,
-        optimum_note=pd.Series(notes, dtype=str).array.take(codes),
-    )  # fmt: skip
-    ids, gap = pd.Index(table["run_id"]), _gaps(table["objective"], value, error)
+def findings_of(
+    runs: Sequence[Run],
+    ends: Ends,
+    optima: dict[Resolved, Optimum | None],
+    notes: dict[Resolved, str],
+    stopped: np.ndarray,
+    fill_gaps: bool,
+) -> Findings:
+    """`stopped` marks the runs that claim to have found a minimiser."""
+    facts = {each: (*_facts(each, found), _has_odds(each)) for each, found in optima.items()}
+    value, error, separated, near, odds = np.array([facts[run.resolved] for run in runs]).T
+    own, distance = [optima[run.resolved] for run in runs], None
     if fill_gaps:
-        distance = [
-            optimum.distance(run.resolved.start(run.seed)) if optimum else np.nan
-            for run, optimum in zip(runs, (optima[i] for i in codes), strict=True)
-        ]
-        table = table.assign(gap=gap, optimum=value, optimum_error=error, optimum_distance=distance)
-        curves = tables["curves"]
+        distance = np.full(len(runs), np.nan)
+        for place, (run, optimum) in enumerate(zip(runs, own, strict=True)):
+            if optimum:
+                distance[place] = optimum.distance(run.resolved.start(run.seed))
+    arrived = np.flatnonzero(_gaps(ends.objective, value, error) <= near + error).tolist()
+    return Findings(
+        status=np.where(stopped & (separated > 0), "no_minimiser", ends.status),
+        note=np.array([notes[run.resolved] for run in runs], object),
+        optimum=value,
+        error=error,
+        distance=distance,
+        has_odds=odds > 0,
+        standard_errors={i: optimum.standard_errors for i in arrived if (optimum := own[i])},
+    )
+
+
+def with_findings(tables: dict[str, pd.DataFrame], found: Findings) -> dict[str, pd.DataFrame]:
+    """The tables, with the findings in their columns."""
+    runs, curves = tables["runs"], tables["curves"]
+    ids = pd.Index(runs["run_id"])
+    runs = runs.assign(
+        status=pd.Series(found.status, runs.index, dtype=str),
+        optimum=np.nan,
+        optimum_error=np.nan,
+        optimum_distance=np.nan,
+        optimum_note=pd.Series(found.note, runs.index, dtype=str),
+    )
+    if found.distance is not None:
+        runs = runs.assign(
+            gap=_gaps(runs["objective"], found.optimum, found.error),
+            optimum=found.optimum,
+            optimum_error=found.error,
+            optimum_distance=found.distance,
+        )
         places = store.run_positions(curves, ids)
-        gaps = _gaps(curves["objective"], value[places], error[places])
-        changed["curves"] = curves.assign(gap=gaps)
-    known = [each and each.standard_errors for each in optima]
-    errors = {i: known[codes[i]] for i in np.flatnonzero(gap <= near + error).tolist()}
-    odds = np.array([_has_odds(each) for each in settings])[codes]
-    weights = _with_inference(tables["weights"], ids, odds, errors)
-    return changed | {"runs": table, "weights": weights}
+        gaps = _gaps(curves["objective"], found.optimum[places], found.error[places])
+        curves = curves.assign(gap=gaps)
+    weights = _with_inference(tables["weights"], ids, found.has_odds, found.standard_errors)
+    return tables | {"runs": runs, "curves": curves, "weights": weights}
 
 
 def _has_odds(resolved: Resolved) -> bool:
@@ -80,9 +106,9 @@ def _facts(resolved: Resolved, optimum: Optimum | None) -> tuple[float, float, b
     return optimum.value, optimum_error(resolved, optimum), bool(optimum.separation), near
 
 
-def _gaps(objectives: pd.Series, optima: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _gaps(objectives: Any, optima: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """A negative gap within the bound is rounding, and shows as 0. One beyond it is not hidden."""
-    gaps = objectives.to_numpy(float) - optima
+    gaps = np.asarray(objectives, float) - optima
     return np.where(gaps < -errors, gaps, np.maximum(gaps, 0))
 
 

@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gdlab.engine.groups import probe
 from gdlab.errors import InputError
@@ -17,8 +17,8 @@ from gdlab.study import conditioning
 from gdlab.study.cases import Case
 from gdlab.study.grouping import Job
 from gdlab.study.judging import optimum_notes
-from gdlab.study.judging.gaps import Findings, optimum_error, with_optima
-from gdlab.study.judging.stalls import Stops, least_value_near
+from gdlab.study.judging.gaps import Findings, findings_of, optimum_error, with_findings
+from gdlab.study.judging.stalls import Ends, Stops, least_value_near
 from gdlab.study.judging.unfinished_optima import UnfinishedOptima
 from gdlab.study.runs import Resolved, Run
 
@@ -55,9 +55,13 @@ class Optima:
         return values
 
     def judged(
-        self, runs: Sequence[Run], trained: store.Stored, earlier: store.Stored | None,
-        training_seconds: float, stop: threading.Event,
-    ) -> store.Stored:  # fmt: skip
+        self,
+        runs: Sequence[Run],
+        trained: store.Stored,
+        earlier: store.Stored | None,
+        training_seconds: float,
+        stop: threading.Event,
+    ) -> store.Stored:
         """The runs just trained, and those of the earlier ones that lack a gap, with their gaps."""
         by_id, stored = {run.id: run for run in runs}, trained
         if earlier is not None and len(old := earlier.rows("runs", by_id)):
@@ -66,55 +70,55 @@ class Optima:
             lacking = old["run_id"][old["optimum"].isna()]
             if self._gap and len(lacking):
                 stored = store.merge(earlier.only(lacking), trained)
-        tables = dict(stored.tables)
+        tables = stored.tables
         if len(stored.table("runs")):
             own = [by_id[run_id] for run_id in tables["runs"]["run_id"].tolist()]
             seconds = max(self._seconds, training_seconds) if self._gap else None
-            self._judge(own, tables, seconds, stop)
+            tables = with_findings(
+                tables, self.findings(own, Ends.of_tables(tables), seconds, stop)
+            )
+        return store.Stored(tables, self.noted(trained.manifest, runs))
+
+    def noted(self, manifest: dict[str, Any], runs: Sequence[Run]) -> dict[str, Any]:
+        """The manifest, with notes on all that has been judged."""
         notes = [
-            *trained.manifest["notes"],
+            *manifest["notes"],
             *conditioning.notes(run.resolved.setting for run in runs),
             *optimum_notes.gathered(self._notes.values()),
         ]
-        return store.Stored(tables, trained.manifest | {"notes": notes})
+        return manifest | {"notes": notes}
 
-    def _judge(
-        self,
-        runs: list[Run],
-        tables: dict[str, pd.DataFrame],
-        seconds: float | None,
-        stop: threading.Event,
-    ) -> None:
-        table = tables["runs"]
+    def findings(
+        self, runs: Sequence[Run], ends: Ends, seconds: float | None, stop: threading.Event
+    ) -> Findings:
+        """Solves for the optima that these runs need, and judges where each ended."""
         numbered: dict[Resolved, int] = {}
         codes = np.array([numbered.setdefault(run.resolved, len(numbered)) for run in runs])
         settings = list(numbered)
         aiming = np.array([each.setting.method.use not in OTHER_AIMS for each in settings])
-        stopped = (table["status"] == "converged").to_numpy() & aiming[codes]
-        stops, asked = Stops(table, settings, codes), settings
+        stopped = (ends.status == "converged") & aiming[codes]
+        stops, asked = Stops(ends, settings, codes), settings
         if not self._gap:
             asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
             asked += [settings[i] for i in np.unique(codes[stops.doubtful])]
         self._solve(asked, seconds, stop)
         doubtful = [settings[i] for i in np.unique(codes[stops.doubtful])]
         self._answer(map(_question_of_columns, doubtful), None, stop)
-        optima = [self._optimum(each) for each in settings]
+        optima = {each: self._optimum(each) for each in settings}
         wanted = set(asked)
         notes = [self._note(each) if each in wanted else "" for each in settings]
         bounds, uncertifiable = np.array([self._upper_bound(each) for each in settings])[codes].T
-        for i in np.flatnonzero(stops.own):
+        for i in np.flatnonzero(stops.own).tolist():
             if runs[i].resolved.case is None:
-                own = tables["weights"]["run_id"] == runs[i].id
-                weights = tables["weights"]["weight"][own].to_numpy(float)
-                bounds[i] = least_value_near(runs[i].resolved, weights)
+                bounds[i] = least_value_near(runs[i].resolved, ends.weights(i))
         if (stalled := stops.stalled(bounds, uncertifiable > 0)).any():
-            tables["runs"] = table.assign(status=table["status"].mask(stalled, "stalled"))
+            ends = ends._replace(status=np.where(stalled, "stalled", ends.status))
             stopped &= ~stalled
             for i in np.unique(codes[stalled]):
                 notes[i] = optimum_notes.stalled(settings[i], not uncertifiable[codes == i].any())
         self._notes |= zip((run.id for run in runs), (notes[i] for i in codes), strict=True)
-        findings = Findings(settings, optima, notes, codes)
-        tables |= with_optima(tables, runs, findings, stopped, self._gap)
+        by_setting = dict(zip(settings, notes, strict=True))
+        return findings_of(runs, ends, optima, by_setting, stopped, self._gap)
 
     def _solve(
         self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
@@ -188,6 +192,8 @@ def _question(resolved: Resolved) -> Question | None:
     case, loss = _whole_case(resolved), resolved.setting.model.loss
     if case is None or not isinstance(loss, str) or loss not in CONVEX:
         return None
+    if resolved.setting.model.penalty:
+        return None
     return Question(case, loss, resolved.l2, resolved.l1)
 
 
@@ -203,4 +209,6 @@ def _may_separate(resolved: Resolved) -> bool:
     case = _whole_case(resolved)
     if case is None or resolved.setting.model.loss not in SMOOTH:
         return False
-    return not (resolved.l2 or resolved.l1) or case.design.has_empty_class
+    if resolved.setting.model.penalty:
+        return False
+    return not resolved.penalties or case.design.has_empty_class

@@ -30,6 +30,8 @@ def not_convex(resolved: Resolved) -> str:
     loss = resolved.setting.model.loss
     if resolved.case is None:
         subject = "model.objective is not known to be"
+    elif resolved.setting.model.penalty:
+        subject = "model.penalty is not known to be"
     else:
         subject = (
             f"the {loss} loss is not" if isinstance(loss, str) else "your loss is not known to be"

@@ -20,12 +20,13 @@ from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import Placement, fetch, memory_for_runs
 from gdlab.engine.groups import Form
 from gdlab.engine.mapping import RunMap
+from gdlab.engine.measures import ALWAYS, HELD_OUT, MEASURES, Measure, measure
+from gdlab.engine.replay import one_part
 from gdlab.engine.tiles import CACHED_NUMBERS, FEWEST_RUNS
 from gdlab.model.features.layout import Layout
-from gdlab.model.problem import Problem, Rows
-from gdlab.results.conventions import MEASURES as RECORDED
+from gdlab.model.penalties import Penalty
+from gdlab.model.problem import Problem
 
-MEASURES = tuple(name for name in RECORDED if name != "gap")
 # A call with this many multiplications costs no more than its overhead, so it is never made
 # smaller. That lets studies of any size on small data share one program.
 FREE_WORK = 1 << 21
@@ -36,43 +37,22 @@ BRIEF_WORK, ROUNDS = 1 << 26, 16
 FEWEST_SPARSE_POINTS = 16
 
 
-def _is_wrong(scores: Array, labels: Array) -> Array:
-    return (scores > 0 if scores.ndim == labels.ndim else scores.argmax(axis=-1)) != labels
-
-
-def _measures(problem: Problem, weights: Array) -> Array:
-    if problem.function is not None:
-        value, gradient = problem.value_and_gradient(weights)
-        loss, accuracy = problem.function(weights).astype(value.dtype), value * jnp.nan
-    else:
-
-        def term(rows: Rows) -> tuple[Array, ...]:
-            scores, value, gradient = problem.terms(rows, weights)
-            return value, gradient, rows.weighed(_is_wrong, scores).sum(), rows.shares.sum()
-
-        value, gradient, wrong, shares = problem.total(term)
-        loss, accuracy = value / shares, jnp.maximum(1 - wrong / shares, 0)
-        value, gradient = problem.add_l2(weights, value, gradient)
-    objective = value + problem.l1_penalty(weights)
-    return jnp.stack([objective, loss, problem.gradient_norm(weights, gradient), accuracy])
-
-
 @lru_cache(maxsize=64)
-def _program(placement: Placement, test: bool) -> Callable[..., Any]:
-    def one(problem: Problem, _: None, weights: Array, penalties: Array) -> Array:
-        measures = _measures(replace(problem, l2=penalties[0], l1=penalties[1]), weights)
-        return measures[1::2] if test else measures
+def _program(placement: Placement, measures: tuple[tuple[str, Measure], ...]) -> Callable[..., Any]:
+    def one(data: Problem, _: None, weights: Array, penalties: dict[str, Penalty]) -> Array:
+        found = measure(measures, weights, replace(data, penalties=penalties))
+        return jnp.stack([value.astype(weights.dtype) for value in found.values()])
 
-    def every(problem: Problem, used: Array, points: tuple[Array, Array]) -> Array:
-        streams, rounds, width, _ = points[1].shape
+    def every(problem: Problem, used: Array, points: tuple[Array, Any]) -> Array:
+        streams, rounds, width = points[0].shape[:3]
         grid = RunMap((streams, width), placement.stacked)
 
         def score(i: Any, found: Array) -> Array:
-            own = (lax.dynamic_index_in_dim(each, i, 1, keepdims=False) for each in points)
-            measures = grid.restore(grid.each_run(one)(*grid.enter(problem, None, *own)))
-            return lax.dynamic_update_index_in_dim(found, measures, i, 1)
+            own = jax.tree.map(lambda x: lax.dynamic_index_in_dim(x, i, 1, keepdims=False), points)
+            values = grid.restore(grid.each_run(one)(*grid.enter(problem, None, *own)))
+            return lax.dynamic_update_index_in_dim(found, values, i, 1)
 
-        blank = jnp.zeros((streams, rounds, width, 2 if test else 4), points[0].dtype)
+        blank = jnp.zeros((streams, rounds, width, len(measures)), points[0].dtype)
         return score(0, blank) if rounds == 1 else lax.fori_loop(0, used, score, blank)
 
     return placement.spread(every)
@@ -108,10 +88,12 @@ class Measurer:
         data: DeviceData,
         stream: np.ndarray,
         weights: np.ndarray,
-        l2: np.ndarray,
-        l1: np.ndarray,
+        penalties: dict[str, Penalty],
     ) -> np.ndarray:
-        """MEASURES of each of the weights, on the data of its stream."""
+        """The form's `columns` for each of the weights, on the data of its stream.
+
+        Each number of the penalties has a value for each of the weights.
+        """
         if self.placement.stacked:
             order = np.argsort(stream, kind="stable")
             place = np.empty_like(order)
@@ -119,45 +101,53 @@ class Measurer:
         else:
             place, stream = np.divmod(np.arange(len(weights)), self.streams)
         call, round_, place = np.unravel_index(place, (len(place), self.rounds, self.width))
-        measures, penalties = np.full((len(weights), len(MEASURES)), np.nan), np.c_[l2, l1]
+        measures = np.full((len(weights), len(self.form.columns)), np.nan)
         self.wait_until_compiled()
         for number in range(call.max() + 1):
             chosen = np.flatnonzero(call == number)
-            at, points = (stream[chosen], round_[chosen], place[chosen]), self._blank_points()
-            points[0][at], points[1][at] = weights[chosen], penalties[chosen]
+            at, points = (stream[chosen], round_[chosen], place[chosen]), self._blank(penalties)
+            pairs = zip(*map(jax.tree.leaves, (points, (weights, penalties))), strict=True)
+            for blank, values in pairs:
+                blank[at] = values[chosen]
             calls = self._calls(data, int(at[1].max()) + 1, points)
             found = fetch([program(*arguments) for program, *arguments in calls])
-            measures[chosen, : 2 + 2 * len(found)] = np.concatenate(found, axis=-1)[at]
+            found = np.concatenate(found, axis=-1)[at]
+            measures[chosen, : found.shape[1]] = found
         if nans.watched() and len(spoilt := np.flatnonzero(nans.spoilt(measures[:, 0]))):
             first = spoilt[0]
             index = stream[first] if self.placement.stacked else ()
-            problem = jax.tree.map(lambda x: jnp.asarray(x[index]), data.train)
+            problem = replace(one_part(data.train, index), penalties=one_part(penalties, first))
             with nans.raised_at_its_line("the objective at a recorded step"):
-                replace(problem, l2=l2[first]).value(jnp.asarray(weights[first]))
+                problem.value(jnp.asarray(weights[first]))
         return measures
 
-    def compile_ahead(self, data: DeviceData) -> None:
-        key = self.form, self.placement, self.streams, self.rounds, self.width
+    def compile_ahead(self, data: DeviceData, penalties: dict[str, Penalty]) -> None:
+        shape = self.streams, self.rounds, self.width
+        key = self.form, self.placement, shape, jax.tree.structure(penalties)
         self.wait_until_compiled = compile_ahead(
-            key, lambda: self._calls(data, 1, self._blank_points())
+            key, lambda: self._calls(data, 1, self._blank(penalties))
         )
 
-    def _blank_points(self) -> tuple[np.ndarray, ...]:
-        """For a call's weights, and for their l2 and l1."""
+    def _blank(self, penalties: dict[str, Penalty]) -> tuple[np.ndarray, dict[str, Penalty]]:
+        """Room for a call's weights, and for the numbers of their penalties."""
         shape, form = (self.streams, self.rounds, self.width), self.form
-        return tuple(np.zeros(shape + each, form.dtype) for each in (form.weights_shape, (2,)))
+        numbers = jax.tree.map(lambda _: np.zeros(shape, form.dtype), penalties)
+        return np.zeros(shape + form.weights_shape, form.dtype), numbers
 
     def _calls(self, data: DeviceData, rounds: int, points: Any) -> list[tuple[Any, ...]]:
         """The program for the training rows with its arguments, and that for any test rows."""
-        places = {False: self.placement}
+        on, measures = self.placement, (*_builtin(ALWAYS), *self.form.measures)
+        calls = [(_program(on, measures), data.on(on), rounds, on.put_streams(points))]
         if data.test is not None:
-            devices = self.placement.devices
-            whole = self.placement.splits_rows and not _divides(self.form.test_layout, devices)
-            places[True] = Placement(devices[:1]) if whole else self.placement
-        return [
-            (_program(on, test), data.on(on, test), rounds, on.put_streams(points))
-            for test, on in places.items()
-        ]
+            if on.splits_rows and not _divides(self.form.test_layout, on.devices):
+                on = Placement(on.devices[:1])
+            program = _program(on, _builtin(HELD_OUT))
+            calls.append((program, data.on(on, test=True), rounds, on.put_streams(points)))
+        return calls
+
+
+def _builtin(names: tuple[str, ...]) -> tuple[tuple[str, Measure], ...]:
+    return tuple((name, MEASURES[name]) for name in names)
 
 
 def _by_rows(form: Form, devices: tuple[Any, ...], points: int) -> bool:

@@ -1,8 +1,7 @@
 """Trains one tile in calls of a fraction of a second, between which the host can save or stop."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -11,16 +10,21 @@ import numpy as np
 
 from gdlab.engine import loop, nans
 from gdlab.engine.curves import Curves
+from gdlab.engine.descent import RUNNING, Batches, Descent, Ending, Progress, Snapshot
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import Placement, fetch
 from gdlab.engine.groups import Group, probe
-from gdlab.engine.loop import RUNNING, Batches, Clock, Live, Program, Seen, Settings, Watch
-from gdlab.engine.measure import Measurer
-from gdlab.engine.replay import stop_at_nans
+from gdlab.engine.loop import Clock, LoopState
+from gdlab.engine.mapping import RunMap
+from gdlab.engine.measurer import Measurer
+from gdlab.engine.programs import Jit
+from gdlab.engine.replay import one_part, stop_at_nans
 from gdlab.engine.sampling import Sampler
+from gdlab.engine.sweep import RunNumbers, Sweep
 from gdlab.methods.seeding import is_typed_key
+from gdlab.model import hints
 from gdlab.model.features.memory import aligned_zeros
-from gdlab.model.hints import cpu_options
+from gdlab.model.problem import Problem
 from gdlab.system.blas import one_blas_thread
 from gdlab.system.cores import cores, side_by_side
 
@@ -45,7 +49,7 @@ class Tile:
     group: Group
     placement: Placement
     devices: tuple[Any, ...]  # all there are, which measuring uses
-    settings: Settings
+    numbers: RunNumbers
     weights: np.ndarray
     samplers: list[Sampler] | None  # one for each stream, unless every step sees all rows
     epoch: int  # its steps
@@ -55,21 +59,33 @@ class Tile:
 
 
 @lru_cache(maxsize=128)
-def _compiled(program: Program, placement: Placement) -> tuple[Callable[..., Any], ...]:
-    def first_states(problem: Any, _: None, streams: Any) -> Any:
-        return loop.first_states(program, problem, *streams)
+def _compiled(group: Group, placement: Placement, runs: int, small_steps: bool) -> tuple[Jit, Jit]:
+    """The programs that give a tile's first states and that advance it. Each device has a share."""
 
-    def advance(problem: Any, clock: Clock, streams: Any, state: Any) -> Any:
-        batches, settings, live, watch = streams
-        live = live._replace(state=state)
-        return loop.advance(program, problem, clock, batches, settings, live, watch)
+    def first_states(data: Problem, _: None, streams: tuple[RunNumbers, Any]) -> Any:
+        grid = RunMap(streams[1].shape[:2], placement.stacked)
+        data, _, numbers, weights = grid.enter(group.set_up(data), None, *streams)
+        return grid.restore(Sweep(group.build, grid, data, numbers).first_state(weights))
 
-    options = cpu_options(program.small_steps, program.sparse_runs)
+    def advance(data: Problem, times: tuple[Any, Clock], streams: Any, state: Any) -> Any:
+        (start, clock), grid = times, RunMap(streams[2].weights.shape[:2], placement.stacked)
+        batches, numbers, progress, ending = streams
+        data, batches, numbers, progress, ending = grid.enter(
+            group.set_up(data), batches, numbers, progress._replace(state=state), ending
+        )
+        batches = batches and batches._replace(first_step=start)
+        sweep = Sweep(group.build, grid, data, numbers, batches, small_steps)
+        after = loop.advance(sweep, clock, LoopState.at(start, progress, ending, clock))
+        return grid.restore((after.progress, after.ending, after.snapshots))
+
+    options = hints.cpu_options(small_steps, runs * group.form.sparse)
     return placement.spread(first_states), placement.spread(advance, options)
 
 
-class Training:
-    measured = True  # or else the weights are only kept, which saves compiling a second program
+class TileTraining:
+    """A tile on its way. Call `advance` until it is `done`, and then read its `curves`."""
+
+    measured = True  # False only keeps the weights, which saves compiling a second program
 
     def __init__(self, tile: Tile, data: DeviceData, saved: dict[str, np.ndarray] | None = None):
         self.tile, self.data = tile, data
@@ -80,33 +96,25 @@ class Training:
         self._going = np.ones(len(tile.weights), bool)  # the streams that still need batches
         self.grid = streams, runs = tile.weights.shape[:2]
         flat = tile.weights.reshape(streams * runs, *tile.weights.shape[2:])
-        self.curves = Curves.blank(flat, len(tile.records), tile.keeps_iterates)
+        self.curves = Curves.blank(flat, len(tile.records), tile.keeps_iterates, group.form.columns)
         expected = SOLVER_RECORDS if probe(group).method.solved else len(tile.records)
         points = streams * runs * min(expected, len(tile.records))
         self.measurer = Measurer(group.form, placement, streams, tile.devices, points)
         if self.measured:
-            self.measurer.compile_ahead(data)
+            self.measurer.compile_ahead(data, tile.numbers.penalties)
         self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
 
-        on_cpu = placement.devices[0].platform == "cpu"
-        self._program = Program(
-            group.build,
-            group.batch_size,
-            placement.stacked,
-            on_cpu and _has_small_steps(tile),
-            runs * group.form.sparse,
-        )
-        first_states, _ = _compiled(self._program, placement)
-        self.settings, weights, zeros, running = placement.put_streams(
-            (tile.settings, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
+        self._small_steps = placement.platform == "cpu" and _has_small_steps(tile)
+        self.numbers, weights, zeros, running = placement.put_streams(
+            (tile.numbers, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
         )
         if jax.tree.leaves(probe(group).state):
-            state = first_states(data.on(placement), None, (self.settings, weights))
+            state = self._programs()[0](data.on(placement), None, (self.numbers, weights))
         else:
             state = probe(group).state
         counts = placement.put_streams(np.zeros(self.grid, int)) if group.own_code else None
-        self.live = Live(weights, state, zeros, counts)
-        self.watch = Watch(running, Seen(weights, zeros))
+        self.progress = Progress(weights, state, zeros, counts)
+        self.ending = Ending(running, Snapshot(weights, zeros))
         if saved is not None:
             self._restore(saved)
         if tile.timed:
@@ -126,9 +134,9 @@ class Training:
         beyond = first + (int(records[first] == start) if self.tile.timed else self.slots)
         if beyond < len(records):
             stop = min(stop, int(records[beyond]))
-        stopped_at, seen = self._call(stop)
+        stopped_at, snapshots = self._call(stop)
         before, self.seconds = self.seconds, self.seconds + time.perf_counter() - began
-        self._record(first, stop, stopped_at, seen, before)
+        self._record(first, stop, stopped_at, snapshots, before)
         self._going = (stopped_at == RUNNING).any(axis=1)
         self.step = stop if self._going.any() else self.total + 1
         waiting = len(self.curves.waiting)
@@ -142,7 +150,7 @@ class Training:
 
     def saved(self) -> dict[str, np.ndarray]:
         """All that is needed to carry on from here."""
-        leaves = [] if self.done else jax.tree.leaves((self.live, self.watch))
+        leaves = [] if self.done else jax.tree.leaves((self.progress, self.ending))
         plain = [jax.random.key_data(x) if is_typed_key(x) else x for x in leaves]
         plain = [np.array(fetch(x)) for x in plain]  # the next call writes over the state
         arrays: dict[str, Any] = {f"leaf{i}": leaf for i, leaf in enumerate(plain)}
@@ -158,9 +166,9 @@ class Training:
         self.step, self.seconds = int(saved["at"][0]), float(saved["at"][1])
         self.curves.restore(saved)
         if not self.done:
-            leaves, structure = jax.tree.flatten((self.live, self.watch))
+            leaves, structure = jax.tree.flatten((self.progress, self.ending))
             leaves = [restored(i, leaf) for i, leaf in enumerate(leaves)]
-            self.live, self.watch = jax.tree.unflatten(structure, leaves)
+            self.progress, self.ending = jax.tree.unflatten(structure, leaves)
 
     def _most_steps(self) -> int:
         if self.tile.samplers is None:
@@ -169,36 +177,43 @@ class Training:
         return _capacity(self.total + 1, MOST_ROW_NUMBERS // per_step, MOST_BATCHES)
 
     @one_blas_thread()
-    def _call(self, stop: int) -> tuple[np.ndarray, Seen]:
+    def _call(self, stop: int) -> tuple[np.ndarray, Snapshot]:
         tile = self.tile
         records = np.full(self.slots + 1, NEVER)
         coming = tile.records[np.searchsorted(tile.records, self.step) :][: self.slots]
         records[: len(coming)] = coming
-        clock = Clock._make([*np.array([self.step, stop, self.total, tile.epoch]), records])
-        streams = self._batches(stop), self.settings, self.live, self.watch
+        clock = Clock(*np.array([stop, self.total, tile.epoch]), records)  # type: ignore[call-arg]
+        start, batches = np.int64(self.step), self._batches(stop)
 
-        def advance(clock: Clock, state: Any) -> tuple[Live, Watch, Seen]:
-            # The call uses the state up, since copying a large one can take longer than the steps.
-            others = *streams[:2], self.live._replace(state=None), self.watch
-            return self._advance(self.data.on(tile.placement), clock, others, state)
-
-        def trial(clock: Clock) -> tuple[Live, Watch, Seen]:
-            return advance(clock, jax.tree.map(jax.numpy.copy, self.live.state))
+        def advance(stop: int, state: Any) -> tuple[Progress, Ending, Snapshot]:
+            # The state is passed apart so that the call can reuse its memory, and need not copy it.
+            streams = batches, self.numbers, self.progress._replace(state=None), self.ending
+            times = start, clock._replace(stop=np.int64(stop))
+            return self._advance(self.data.on(tile.placement), times, streams, state)
 
         if nans.watched():
-            stop_at_nans(trial, self._program, self.data.train, clock, streams)
-        self.live, self.watch, seen = advance(clock, self.live.state)
-        return fetch((self.watch.stopped_at, seen if stop > records[0] else None))
 
-    def _advance(self, *arguments: Any) -> tuple[Live, Watch, Seen]:
-        try:
-            return _compiled(self._program, self.tile.placement)[1](*arguments)
-        except jax.errors.JaxRuntimeError:
-            if not self._program.small_steps:
-                raise
-        # JAX 0.10 cannot put some fused products in a kernel, which shows only on compiling it.
-        self._program = replace(self._program, small_steps=False)
-        return self._advance(*arguments)
+            def trial(stop: int) -> tuple[Progress, Ending]:
+                return advance(stop, jax.tree.map(jax.numpy.copy, self.progress.state))[:2]
+
+            def descent_at(stream: int, run: int) -> Descent:
+                data = one_part(self.data.train, stream if tile.placement.stacked else ())
+                own = batches and one_part(batches, stream)._replace(first_step=start)
+                numbers = one_part(self.numbers, (stream, run))
+                return numbers.descent(tile.group.build, tile.group.set_up(data), own)
+
+            stop_at_nans(range(self.step, stop), self.progress, trial, descent_at)
+        self.progress, self.ending, snapshots = advance(stop, self.progress.state)
+        return fetch((self.ending.stopped_at, snapshots if stop > records[0] else None))
+
+    def _programs(self) -> tuple[Jit, Jit]:
+        return _compiled(self.tile.group, self.tile.placement, self.grid[1], self._small_steps)
+
+    def _advance(self, *arguments: Any) -> tuple[Progress, Ending, Snapshot]:
+        if self._small_steps and hints.NEEDS_HINT and not self._programs()[1].compiles(*arguments):
+            # Before 0.12, only compiling shows that XLA cannot put some product in a kernel.
+            self._small_steps = False
+        return self._programs()[1](*arguments)
 
     def _batches(self, stop: int) -> Batches | None:
         samplers = self.tile.samplers
@@ -215,32 +230,31 @@ class Training:
         threads = min(cores(), len(going) * count * rows.shape[2] // ROWS_FOR_A_THREAD, len(going))
         side_by_side(draw, np.array_split(going, max(threads, 1)))
         scales = np.array([sampler.scale for sampler in samplers], self.tile.weights.dtype)
-        return self.tile.placement.put_streams(Batches(rows, scales))
+        return self.tile.placement.put_streams(Batches(rows, scales, None))
 
-    def _record(self, first: int, stop: int, stopped_at: np.ndarray, seen: Seen, at: float) -> None:
+    def _record(
+        self, first: int, stop: int, stopped_at: np.ndarray, snapshots: Snapshot, at: float
+    ) -> None:
         records, runs, stopped_at = self.tile.records, self.grid[1], stopped_at.ravel()
         steps = records[first : np.searchsorted(records, stop)]
         alive = np.where(stopped_at == RUNNING, NEVER, stopped_at)
         slot, run = np.nonzero(steps[:, None] < alive)
         if len(run):
-            weights, passes = (x[run // runs, run % runs, slot] for x in seen)
+            weights, passes = (x[run // runs, run % runs, slot] for x in snapshots)
             self.curves.add(run, first + slot, steps[slot], weights, passes, at)
         run = np.flatnonzero(stopped_at >= self.step)
         if len(run):
-            weights, passes = (x[run // runs, run % runs] for x in fetch(self.watch.last))
+            weights, passes = (x[run // runs, run % runs] for x in fetch(self.ending.last))
             row = np.searchsorted(records, stopped_at[run])
             self.curves.add(run, row, stopped_at[run], weights, passes, self.seconds)
             self.curves.converged[run] = True
-            if self.live.finite_steps is not None:
-                counts = fetch(self.live.finite_steps).ravel()[run]
+            if self.progress.finite_steps is not None:
+                counts = fetch(self.progress.finite_steps).ravel()[run]
                 self.curves.nan_step[run] = np.where(counts < stopped_at[run], counts + 1, np.nan)
 
     def _measures(self, run: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        penalties = (
-            np.zeros(len(run), weights.dtype) if each is None else each.ravel()[run]
-            for each in (self.tile.settings.l2, self.tile.settings.l1)
-        )
-        return self.measurer(self.data, run // self.grid[1], weights, *penalties)
+        penalties = jax.tree.map(lambda x: x.ravel()[run], self.tile.numbers.penalties)
+        return self.measurer(self.data, run // self.grid[1], weights, penalties)
 
 
 def _has_small_steps(tile: Tile) -> bool:

@@ -1,0 +1,1 @@
+"""From arrays to a problem, without a config."""

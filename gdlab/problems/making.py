@@ -1,0 +1,192 @@
+"""`gdlab.make_problem`: from arrays and the keys of `model` to a problem."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gdlab.config import formulas
+from gdlab.config.arguments import check_penalty_arguments
+from gdlab.errors import InputError, unknown_name
+from gdlab.model import losses
+from gdlab.model.conditioning import SOLVERS, conditioning_of
+from gdlab.model.design import Design
+from gdlab.model.losses import Loss
+from gdlab.model.penalties import Penalty, as_penalty, check_one_proximal, of_strengths
+from gdlab.model.posed import PosedProblem
+from gdlab.problems import given_rows
+
+STARTS = ("zeros", "normal", "least_squares")
+
+
+def make_problem(
+    X: Any = None,
+    y: Any = None,
+    *,
+    loss: str | Loss | Callable[[Array, Array], Array] = "cross_entropy",
+    l2: Any = 0,
+    l1: Any = 0,
+    penalty: Penalty | Mapping[str, Any] | Callable[[Array], Array] | None = None,
+    intercept: bool = True,
+    reduction: str = "mean",
+    init: Any = "zeros",
+    objective: Callable[[Array], Array] | None = None,
+    row_weights: Any = None,
+    classes: int | None = None,
+) -> PosedProblem:
+    """The problem of minimising mean(loss(X w, y)) + l2/2 ‖w‖² + l1 ‖w‖₁ + penalty(w).
+
+    It is pure, and any array or number may be traced, but for a sparse X. The problem has X's
+    precision, as far as JAX's settings allow.
+
+    Args:
+        X: Shape (rows, features): an array, or a SciPy sparse matrix.
+        y: Shape (rows,). Of two labels the later in order is the positive one, and more give
+            softmax. Traced labels must be 0 and 1, or -1 and 1, unless `classes` is given.
+        loss: A built-in's name, a function `f(scores, labels)` or a `gdlab.Loss`.
+        l2, l1: Strengths. If the data is not traced they may be formulas, such as "L/1000".
+        penalty: A smooth function of the weights without the intercept, a `gdlab.Penalty`, or as
+            in a config `{"use": "nonconvex", "strength": 0.1}`.
+        intercept: Puts a column of ones first, which is not penalised.
+        reduction: "mean" or "sum".
+        init: "zeros", "normal", "least_squares", or the first weights.
+        objective: A function of the weights, in place of X, y and the loss. It needs `init`.
+        row_weights: Shape (rows,). A weight acts as that many repeats.
+        classes: Says that the labels are class numbers from 0 to `classes` - 1.
+
+    Returns:
+        A pytree for `gdlab.train`. It has `objective(w)`, and for the smooth part `value(w)`,
+        `gradient(w)` and `hessian_vector(w, v)`.
+
+    >>> problem = make_problem([[1.0], [2.0]], [0, 1], l2=0.1)
+    >>> round(float(problem.objective(jnp.zeros(2))), 6)
+    0.693147
+    >>> problem.gradient(jnp.zeros(2)).tolist()
+    [0.0, -0.25]
+    """
+    design = None
+    if objective is not None:
+        if X is not None or y is not None or loss != "cross_entropy":
+            raise InputError("an objective takes the place of the data and the loss; give one.")
+        problem = _of_objective(objective, init)
+    else:
+        if reduction not in ("mean", "sum"):
+            raise InputError(unknown_name("reduction", reduction, ("mean", "sum")))
+        if not isinstance(intercept, bool | np.bool_):
+            raise InputError(f"intercept is True or False, not {intercept!r}.")
+        given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction)
+        problem, design = _of_rows(given, loss, init), given.design
+    return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty))
+
+
+def _of_objective(objective: Callable[[Array], Array], init: Any) -> PosedProblem:
+    if isinstance(init, str) or jnp.ndim(start := jnp.asarray(init)) != 1:
+        raise InputError("with an objective, list the starting weights, as in init=[1, 1].")
+    start = start.astype(jnp.result_type(start, float))
+    if shape := jax.eval_shape(objective, start).shape:
+        raise InputError(f"an objective returns a scalar, not shape {shape}.")
+    return PosedProblem(function=objective, start=start)
+
+
+def _of_rows(given: given_rows.GivenRows, loss: Any, init: Any) -> PosedProblem:
+    dtype, shape = given.rows.shares.dtype, given.weights_shape
+    if isinstance(init, str) and init not in STARTS:
+        raise InputError(unknown_name("init", init, STARTS))
+    conditioning = given.design and conditioning_of(given.design)
+    defeated = (each for each in SOLVERS if conditioning and conditioning.defeats(each, dtype.name))
+    return PosedProblem(
+        rows=given.rows,
+        n=jnp.asarray(given.n, jnp.int32),
+        loss=_loss(loss, given.classes),
+        intercept=given.intercept,
+        defeats=frozenset(defeated),
+        start=jnp.zeros(shape, dtype) if isinstance(init, str) else _start(init, shape, dtype),
+        init=init if isinstance(init, str) and init != "zeros" else None,
+        row_count=given.n,
+    )
+
+
+def _start(init: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    """A flat list goes class by class, as in a config."""
+    start = jnp.asarray(init, dtype)
+    if start.shape == (np.prod(shape),):
+        return start.reshape(shape[::-1]).T
+    if start.shape != shape:
+        raise InputError(f"init needs shape {shape}, with any intercept first, not {start.shape}.")
+    return start
+
+
+@dataclass(frozen=True)
+class _OwnLoss:
+    """Unlike a closure, it lets two problems with the same loss share compiled code."""
+
+    function: Callable[[Array, Array], Array]
+    avoids_zero: bool = False
+
+    def __call__(self, scores: Array, labels: Array) -> Array:
+        return losses.of_rows(self.function, self.avoids_zero, scores, labels)
+
+
+def _loss(given: Any, classes: int) -> Loss:
+    if not callable(given):
+        loss = losses.builtin_loss(str(given), classes)
+        losses.check_classes(given, classes)
+        return loss
+    losses.check_classes(given, classes)
+    loss = given if isinstance(given, Loss) else Loss(given)
+    if (shape := jax.eval_shape(loss, *[jax.ShapeDtypeStruct((5,), jnp.float32)] * 2).shape) != (
+        5,
+    ):
+        raise InputError(f"a loss returns one value for each row, but for 5 this gave {shape}.")
+    with jax.ensure_compile_time_eval():
+        wrong = losses.slope_is_wrong_at_zero(loss)
+    return replace(
+        loss, function=_OwnLoss(loss.function, given_rows.is_traced(wrong) or bool(wrong))
+    )
+
+
+def _penalties(
+    problem: PosedProblem, design: Design | None, l2: Any, l1: Any, other: Any
+) -> dict[str, Penalty]:
+    assert problem.start is not None
+    dtype, strengths = problem.start.dtype, dict[str, Any]()
+    for name, given in ("l2", l2), ("l1", l1):
+        value = _number(
+            name, 0 if given is None else given, problem, design, strengths.get("l2", 0)
+        )
+        if not given_rows.is_traced(value) and not 0 <= float(value) < np.inf:
+            raise InputError(f"{name} is a finite number of at least 0, not {value}.")
+        # A JAX array counts even at 0, so that the pytree's structure does not depend on its value.
+        if isinstance(value, jax.Array) or value:
+            strengths[name] = value
+    penalties = of_strengths(strengths)
+    if other is not None:
+        numbers = dict(other) if isinstance(other, Mapping) else {"use": other}
+        penalty = as_penalty(numbers.pop("use", None))
+        numbers = {name: _number(name, x, problem, design) for name, x in numbers.items()}
+        penalties["penalty"] = penalty = penalty.with_numbers(**numbers)
+        check_penalty_arguments(penalty.function, penalty.numbers)
+    check_one_proximal(penalties)
+    return jax.tree.map(lambda number: jnp.asarray(number, dtype), penalties)
+
+
+def _number(
+    name: str, given: Any, problem: PosedProblem, design: Design | None, mu: Any = 0
+) -> Any:
+    if not isinstance(given, str):
+        if np.ndim(given) and name in ("l1", "l2"):
+            raise InputError(f"{name} is one number. For several, use jax.vmap.")
+        return given
+    from gdlab.study.constants import ModelConstants
+
+    formula = formulas.parse(given, ("n", "L", "Lmax", *["mu"] * (name == "l1")))
+    unknown = problem.rows is not None and design is None
+    if (formula.names and unknown) or ("mu" in formula.names and given_rows.is_traced(mu)):
+        raise InputError(f"{name}={given!r} needs values that are traced here. Give a number.")
+    constants = ModelConstants(design, problem.loss)
+    constants.mu = mu
+    return constants.number(formula, -np.inf)

@@ -1,0 +1,148 @@
+"""What is kept of a trained run: plain values, which hold no data, code or device."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdlab.engine.curves import Curves
+from gdlab.errors import InputError
+from gdlab.model.design import Units
+from gdlab.results.conventions import RESULT_COLUMNS
+from gdlab.study.grouping import Job, sampler_of
+from gdlab.study.runs import Resolved, Run
+
+
+class Outcome(NamedTuple):
+    job: Job
+    curves: Curves
+    done: bool
+
+
+class WeightNames(NamedTuple):
+    features: Sequence[str]  # without the intercept
+    classes: Sequence[Any]
+    intercept: bool
+
+
+@dataclass(frozen=True, eq=False)
+class SettingRecord:
+    """What the runs of all seeds share."""
+
+    columns: dict[str, Any]  # of the runs table
+    measures: tuple[str, ...]
+    names: WeightNames
+    units: Units
+
+
+class RunRecord(NamedTuple):
+    id: str
+    seed: int
+    setting: SettingRecord
+    status: str
+    nan_step: float
+    weights: np.ndarray  # as trained
+    # These have a first axis of recorded steps.
+    step: np.ndarray
+    passes: np.ndarray
+    measures: np.ndarray
+    seconds: np.ndarray | None
+    iterates: np.ndarray | None
+
+    def curve(self, measure: str) -> np.ndarray:
+        return self.measures[:, self.setting.measures.index(measure)]
+
+    def in_file_units(self, iterates: bool = False) -> np.ndarray:
+        """The last weights or all iterates, shape (steps, classes with weights, features)."""
+        trained = self.iterates if iterates and self.iterates is not None else self.weights[None]
+        with np.errstate(all="ignore"):
+            return self.setting.units.to_file(trained.reshape(*trained.shape[:2], -1)).mT
+
+
+def records_of(
+    runs: Sequence[Run], outcomes: Sequence[Outcome], smoothness: bool
+) -> list[RunRecord]:
+    """Of those runs that have begun, in their order. `smoothness` asks for L and Lmax."""
+    places = {
+        run.id: (outcome, line)
+        for outcome in outcomes
+        for twins, line in zip(outcome.job.twins, _first_lines(outcome.job), strict=True)
+        for run in twins
+        if outcome.curves.length[line]
+    }
+    begun = [run for run in runs if run.id in places]
+    one_of_each = {run.resolved: run for run in begun}
+    settings = {each: _setting_record(run, smoothness) for each, run in one_of_each.items()}
+    return [_run_record(run, settings[run.resolved], *places[run.id]) for run in begun]
+
+
+def _first_lines(job: Job) -> list[int]:
+    """Where each of the job's trained runs is in its curves. A tile may hold one more than once."""
+    return np.unique(job.places, return_index=True)[1].tolist()
+
+
+def _run_record(run: Run, setting: SettingRecord, outcome: Outcome, line: int) -> RunRecord:
+    curves, resolved = outcome.curves, run.resolved
+    own = line, slice(curves.length[line])
+    step = curves.step[own]
+    passes = step if resolved.batch_size is None else sampler_of(run).passes(step)
+    return RunRecord(
+        id=run.id,
+        seed=run.seed,
+        setting=setting,
+        status=_status(outcome, line),
+        nan_step=curves.nan_step[line],
+        weights=curves.weights[line],
+        step=step,
+        passes=curves.extra_passes[own] + passes,
+        measures=curves.measures[own],
+        seconds=curves.seconds[own] if outcome.job.timed else None,
+        iterates=curves.iterates[own] if resolved.keeps_iterates else None,
+    )
+
+
+def _status(outcome: Outcome, line: int) -> str:
+    if not outcome.done:
+        return "interrupted"
+    if outcome.curves.diverged[line]:
+        return "diverged"
+    return "converged" if outcome.curves.converged[line] else "finished"
+
+
+def _setting_record(run: Run, smoothness: bool) -> SettingRecord:
+    resolved, case = run.resolved, run.resolved.case
+    if case is None:
+        features = tuple(f"w{i}" for i in range(resolved.weights_shape[0]))
+        names, units = WeightNames(features, ("",), False), Units()
+    else:
+        names = WeightNames(case.source.features, case.source.classes, case.intercept)
+        units = case.units
+    return SettingRecord(_columns(run, smoothness), resolved.form.columns, names, units)
+
+
+def _columns(run: Run, smoothness: bool) -> dict[str, Any]:
+    resolved, case = run.resolved, run.resolved.case
+    written = {k: str(v) if type(v) is list else v for k, v in resolved.setting.written.items()}
+    constants = {"n": case and case.n, "mu": resolved.l2, **_smoothness(resolved, smoothness)}
+    own = run.labels | {"fold": case and case.fold} | constants
+    taken = {*RESULT_COLUMNS, *resolved.form.columns, *own}
+    # `loss` and `objective` are measures too, and a user's argument may have any name.
+    prefix = {"loss": "model.", "objective": "model."}
+    settings = written | resolved.columns
+    return {
+        prefix.get(name, "method.") * (name in taken) + name: value
+        for name, value in settings.items()
+    } | own
+
+
+def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:
+    """L and Lmax cost a few passes, so unless wanted they show only where formulas use them."""
+    used = not resolved.constants.used.isdisjoint(("L", "Lmax", "Lb"))
+    try:
+        if used or (wanted and "learning_rate" in dict(resolved.template.arguments)):
+            return {name: resolved.constants[name] for name in ("L", "Lmax")}
+    except InputError:  # the loss has no bounded curvature
+        pass
+    return {"L": math.nan, "Lmax": math.nan}

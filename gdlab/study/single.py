@@ -1,0 +1,58 @@
+"""A study of one run, as the estimator's is. It makes no tables until they are asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gdlab.config.study import Study
+from gdlab.engine.devices import numerics
+from gdlab.report.results import Results
+from gdlab.results import store
+from gdlab.study import driving
+from gdlab.study.check_first import check_before_training
+from gdlab.study.checkpoints import Checkpoints
+from gdlab.study.device_choice import devices_for
+from gdlab.study.grouping import plan_jobs
+from gdlab.study.judging.gaps import Findings, with_findings
+from gdlab.study.judging.optima import Optima
+from gdlab.study.judging.stalls import Ends
+from gdlab.study.manifest import manifest
+from gdlab.study.planning import Planner
+from gdlab.study.records import RunRecord, records_of
+from gdlab.study.runs import Resolved
+from gdlab.study.tabulating import tabulate
+from gdlab.system.interruption import deferred_interrupts
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """It holds no data, and can be pickled."""
+
+    record: RunRecord
+    findings: Findings
+    manifest: dict[str, Any]
+
+    @cached_property
+    def results(self) -> Results:
+        tables = with_findings(tabulate([self.record]), self.findings)
+        return Results(store.Stored(tables, self.manifest))
+
+
+def fit_once(study: Study, data: Any, row_weights: Any) -> tuple[Fit, Resolved]:
+    """Trains the study's one run, and judges where it ended."""
+    with study.citing(), numerics():
+        planner, optima = Planner(study, data, row_weights), Optima(gap=False)
+        runs = planner.runs()
+        devices = devices_for(study, runs)
+        jobs = plan_jobs(runs, devices)
+        about = manifest(planner, devices, check_before_training(jobs))
+        with deferred_interrupts() as stop:
+            known = optima.before_training(jobs, stop)
+            outcomes = driving.train(jobs, known, Checkpoints(None), stop, lambda done: None)
+            if stop.is_set():
+                raise KeyboardInterrupt
+            (record,) = records_of(runs, outcomes, smoothness=False)
+            findings = optima.findings(runs, Ends.of_records([record]), None, stop)
+        if stop.is_set():
+            raise KeyboardInterrupt
+    return Fit(record, findings, optima.noted(about, runs)), runs[0].resolved
