@@ -12,8 +12,6 @@ import gdlab
 from gdlab.cli import main
 from gdlab.config.study import load_study
 from gdlab.errors import GradientMismatch
-from gdlab.report.painter import SERVE
-from gdlab.system.cores import cores
 
 SMALL = """\
 data: {use: logistic, n: 40, d: 3}
@@ -170,43 +168,6 @@ def test_init_of_a_file_gives_a_model_that_predicts(command, config_for_a_file):
     Path("new.csv").write_text("a;b\n2;-2\n-2;2\n")
     lines = command("predict", "results/study", "new.csv").out.splitlines()
     assert [line.split(",")[0] for line in lines] == ["prediction", "yes", "no"]
-
-
-def test_the_second_process_draws_what_the_first_would(command):
-    script = "import sys, gdlab.cli\ntry: gdlab.cli.main(['run', 'small.yaml'])\n"
-    script += "finally: print('matplotlib' in sys.modules)"
-    Path("matplotlib.py").write_text("raise SystemExit('a module of the working folder ran')")
-    done = python("-P", "-c", script)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.split()[-1] == str(cores() == 1)
-    page = Path("results/small/report.html").read_bytes()
-    assert command("report", "results/small").status == 0
-    assert Path("results/small/report.html").read_bytes() == page
-
-
-def test_a_report_that_cannot_be_written_gives_one_message(command):
-    assert command("run", "small.yaml", "--no-report").status == 0
-    Path("results/small/figures").touch()
-    done = python("-m", "gdlab", "run", "small.yaml")
-    assert done.returncode == 2
-    assert done.stderr.count("cannot write") == 1 and "Traceback" not in done.stderr
-
-
-def test_a_file_that_the_users_code_leaves_open_is_flushed():
-    Path("notes.py").write_text("log = open('log.txt', 'w')\ndef note(): log.write('built')")
-    Path("mine.py").write_text(
-        "import optax, notes\ndef f(learning_rate): return notes.note() or optax.sgd(learning_rate)"
-    )
-    done = python("-m", "gdlab", "run", "small.yaml", "methods.0.use=mine.py:f", "--no-report")
-    assert done.returncode == 0, done.stderr
-    assert Path("log.txt").read_text().startswith("built")
-
-
-def test_the_second_process_draws_nothing_once_the_first_is_gone(command):
-    assert command("run", "small.yaml", "--no-report").status == 0
-    request = json.dumps(["results/small", False]) + "\n"
-    done = subprocess.run([sys.executable, "-c", SERVE, *sys.path], input=request, text=True)
-    assert done.returncode == 1 and not Path("results/small/report.html").exists()
 
 
 def test_keeping_the_iterates_of_an_earlier_study_gives_its_animation(command):

@@ -1,35 +1,23 @@
-"""Joins the processes of a distributed command, and ends them all when one fails."""
+"""Joins the processes of a distributed command."""
 
-import ctypes
-import json
 import os
-import signal
 import socket
-import sys
 import threading
-import time
-import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from contextlib import contextmanager
+from typing import Any
 
 import jax
+from jax._src.xla_bridge import backends_are_initialized
 
-from gdlab.distributed import link
+from gdlab.distributed import failures, link
 from gdlab.engine import hosts
-from gdlab.errors import GradientMismatch, InputError, unknown_name
+from gdlab.errors import InputError, unknown_name
 from gdlab.system import exits
 
 OPTIONS = ("coordinator", "processes", "process_id")
 SECONDS_TO_JOIN = 120
 SECONDS_OF_SILENCE = 20
-# The coordinator outlives a failure by this long, so that the others hear of it.
-SECONDS_TO_TELL = 0.5
-FAILURE = "gdlab/failure"
-LOST = f"lost contact with another process, which has died or cannot be reached. {exits.CARRY_ON}"
-
-_leaving = threading.RLock()
-_c_handlers: list[Any] = []  # kept alive for as long as C may call them
 
 
 @contextmanager
@@ -38,21 +26,17 @@ def joined(options: Mapping[str, Any]) -> Iterator[None]:
     if not jax.distributed.is_initialized():
         _join(*_settings(options))
     hosts.work_together(link.StoreLink())
-    if hosts.processes() > 1 and not _c_handlers:
-        _on_abort(LOST)
-    finished = threading.Event()
-    listener = threading.Thread(target=_hear_of_failure, args=(finished,), daemon=True)
-    listener.start()
+    watch = failures.Watch() if hosts.processes() > 1 else None
     try:
         yield
         hosts.gather("finished", None)
     except BaseException as error:
-        if hosts.processes() == 1:
+        if watch is None:
             raise
-        _fail_together(error)
+        watch.fail(error)
     finally:
-        finished.set()
-        listener.join()
+        if watch is not None:
+            watch.finish()
         hosts.work_together(None)
 
 
@@ -93,13 +77,22 @@ def _own_gpus(processes: int) -> list[int] | None:
 
 
 def _join(address: str, processes: int, process_id: int) -> None:
+    if backends_are_initialized():
+        raise InputError(
+            "JAX has computed something already, so it is too late to join other processes. "
+            "Make JAX arrays inside your functions, not when their file is imported."
+        )
     if process_id == 0:
         _check_can_listen(address)
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
-    _on_abort(
+    # Otherwise JAX aborts every process when one is lost, before any can say why.
+    jax.config.update("jax_enable_recoverability", True)
+    message = (
         f"{processes} processes did not all meet at {address} within {SECONDS_TO_JOIN} seconds. "
         "Each needs the same coordinator, an address that all can reach, and an id of its own."
     )
+    impatience = threading.Timer(SECONDS_TO_JOIN, failures.leave, (exits.HOST_LOST, message))
+    impatience.start()
     try:
         jax.distributed.initialize(
             address,
@@ -108,17 +101,12 @@ def _join(address: str, processes: int, process_id: int) -> None:
             _own_gpus(processes),
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
-            initialization_timeout=SECONDS_TO_JOIN,
+            initialization_timeout=2 * SECONDS_TO_JOIN + 60,
             heartbeat_timeout_seconds=SECONDS_OF_SILENCE,
         )
-    except RuntimeError as error:
-        if "before any JAX calls" not in str(error):
-            raise
-        raise InputError(
-            "JAX has computed something already, so it is too late to join other processes. "
-            "Make JAX arrays inside your functions, not when their file is imported."
-        ) from None
-    _on_abort(LOST)
+        link.StoreLink().exchange(b"")  # waits until all have joined
+    finally:
+        impatience.cancel()
 
 
 def _check_can_listen(address: str) -> None:
@@ -129,46 +117,3 @@ def _check_can_listen(address: str) -> None:
         socket.create_server(place, family=family).close()
     except OSError as error:
         raise InputError(f"process 0 cannot listen on {address}: {error.strerror}.") from None
-
-
-def _on_abort(message: str) -> None:
-    """JAX answers a lost process with abort() on a thread of its own, and offers no hook.
-
-    A handler set through `signal` would run too late, so this one is called straight from C.
-    """
-    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _leave(exits.HOST_LOST, message))
-    _c_handlers.append(handler)
-    ctypes.CDLL(None).signal(int(signal.SIGABRT), handler)
-
-
-def _hear_of_failure(finished: threading.Event) -> None:
-    while hosts.processes() > 1 and not finished.wait(SECONDS_TO_TELL / 5):
-        with suppress(jax.errors.JaxRuntimeError):  # no process has failed
-            _leave(*json.loads(link.client().key_value_try_get(FAILURE)))
-
-
-def _fail_together(error: BaseException) -> NoReturn:
-    """The others may be waiting for this process inside compiled code, where nothing can raise."""
-    status, message = exits.FAILED, str(error)
-    if isinstance(error, KeyboardInterrupt):
-        status, message = exits.INTERRUPTED, exits.INTERRUPTION
-    elif isinstance(error, InputError):
-        status = exits.BAD_INPUT
-    elif any(word in message.lower() for word in ("gloo", "nccl", "coordination")):
-        time.sleep(SECONDS_TO_TELL / 2)  # the other may have said why it left
-        _leave(exits.HOST_LOST, LOST)
-    elif not isinstance(error, GradientMismatch):
-        traceback.print_exception(error)
-        message = f"{type(error).__name__}: {error}"
-    _leaving.acquire()
-    with suppress(jax.errors.JaxRuntimeError):  # another has failed first
-        told = f"process {hosts.index()}: {message}"
-        link.client().key_value_set(FAILURE, json.dumps([status, told]))
-    _leave(status, message)
-
-
-def _leave(status: int, message: str) -> NoReturn:
-    _leaving.acquire()
-    print(exits.last_line(message), file=sys.stderr, flush=True)
-    time.sleep(SECONDS_TO_TELL * hosts.leads())
-    os._exit(status)

@@ -23,7 +23,12 @@ class StoreLink:
 
     def exchange(self, message: bytes) -> list[bytes]:
         # Two folders take turns: nobody writes to one again before all have read it.
-        folder = f"gdlab/round{next(_rounds) % 2}/"
-        client().key_value_set_bytes(f"{folder}{self.index:09}", message, allow_overwrite=True)
+        number = next(_rounds)
+        folder, stamp = f"gdlab/round{number % 2}/", number.to_bytes(8)
+        client().key_value_set_bytes(f"{folder}{self.index:09}", stamp + message, True)
         client().wait_at_barrier("gdlab", FOREVER_MS)
-        return [value for _, value in sorted(client().key_value_dir_get_bytes(folder))]
+        messages = [value for _, value in sorted(client().key_value_dir_get_bytes(folder))]
+        # The barrier does not wait for a process that is lost.
+        if sum(each.startswith(stamp) for each in messages) < self.processes:
+            raise ConnectionError("another process did not answer.")
+        return [each.removeprefix(stamp) for each in messages]

@@ -70,7 +70,7 @@ def pocket(learning_rate: Rate) -> Method:
 
     >>> result = gdlab.train(problem, pocket(1.0), steps=50)
     >>> round(float(result.curves["accuracy"][-1]), 2)
-    YYY
+    0.83
     """
     inner = pla(learning_rate)
 
@@ -99,7 +99,7 @@ def least_squares() -> Method:
 
     >>> result = gdlab.train(problem, least_squares())
     >>> round(float(result.curves["accuracy"][-1]), 2)
-    YYY
+    0.83
     """
 
     def init(weights: Array, problem: Problem) -> Array:

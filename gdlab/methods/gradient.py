@@ -36,7 +36,7 @@ def gd(
 
     >>> result = gdlab.train(problem, gd(1.0, momentum=0.5), steps=100)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
     needs.switches(nesterov=nesterov)
     needs.numbers(momentum=momentum, average=None if isinstance(average, bool) else average)
@@ -135,7 +135,7 @@ def normalized_gd(learning_rate: Rate) -> Method:
 
     >>> result = gdlab.train(problem, normalized_gd(lambda t: 1 / (1 + t)), steps=200)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
 
     def step(state: None, turn: Turn) -> Step:
@@ -152,9 +152,9 @@ def polyak(minimum: Array | float | None = None) -> Method:
     Args:
         minimum: f*. Only a config can leave it out.
 
-    >>> result = gdlab.train(problem, polyak(minimum=XXX), steps=100)
+    >>> result = gdlab.train(problem, polyak(minimum=0.5392451), steps=100)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
     needs.numbers(minimum=minimum)
 
@@ -181,7 +181,7 @@ def silver(learning_rate: Rate) -> Method:
 
     >>> result = gdlab.train(problem, silver(1.0), steps=63)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
 
     def step(state: None, turn: Turn) -> Step:

@@ -52,7 +52,7 @@ def lbfgs(memory: int = 10, precondition: bool | None = None) -> Method:
 
     >>> result = gdlab.train(problem, lbfgs())
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
     needs.switches(precondition=precondition or False)
     if type(memory) is not int or not 1 <= memory <= LONGEST_MEMORY:

@@ -42,7 +42,7 @@ def newton(subsample: bool = True, precondition: bool | None = None) -> Method:
 
     >>> result = gdlab.train(problem, newton())
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
     needs.switches(subsample=subsample, precondition=precondition or False)
 

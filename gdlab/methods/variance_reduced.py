@@ -31,7 +31,7 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
 
     >>> result = gdlab.train(problem, svrg(0.2), epochs=50)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
     needs.numbers(inner_steps=inner_steps)
 
@@ -79,7 +79,7 @@ def saga(learning_rate: Rate) -> Method:
 
     >>> result = gdlab.train(problem, saga(0.2), epochs=50)
     >>> round(float(result.curves["objective"][-1]), 3)
-    XXX
+    0.539
     """
 
     def init(weights: Array, problem: Problem) -> SagaState:

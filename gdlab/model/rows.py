@@ -27,7 +27,7 @@ class Rows:
     def weigh(self, per_row: Array) -> Array:
         """Multiplies by the shares. A row without a share counts as 0, even if it overflowed."""
         shares = self.shares.reshape(self.shares.shape + (1,) * (per_row.ndim - 1))
-        return _weighed(shares, per_row)
+        return _weighed(shares, per_row.astype(shares.dtype) if per_row.dtype == bool else per_row)
 
     def weighed(self, function: Callable[[Array, Array], Array], scores: Array) -> Array:
         """`weigh(function(scores, labels))`, for labels of any shape, with classes after it."""

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import gdlab
-from gdlab.distributed import cluster
+from gdlab.distributed import cluster, failures
 from tests.commands import HASTY, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
 
@@ -151,7 +151,7 @@ def test_a_signal_or_a_death_ends_all_and_the_same_command_resumes(network):
         processes = held()
         processes[victim].send_signal(number)
         _, said = finish(processes[1 - victim], 3)
-        assert said.splitlines()[-1] == f"gdlab: {cluster.LOST}"
+        assert said.splitlines()[-1] == f"gdlab: {failures.LOST}"
         processes[victim].kill()
         processes[victim].wait()
 
@@ -292,7 +292,7 @@ def test_from_python_all_get_the_results_and_a_death_inside_a_step_is_noticed(ne
     root = Path(__file__).parents[2]
     first, second = (network(i, before=TWO_CALLS_THEN_A_DEATH, PYTHONPATH=root) for i in range(2))
     (found, said), (other, _) = finish(first, 3), finish(second, -9)
-    assert said.splitlines()[-1] == f"gdlab: {cluster.LOST}"
+    assert said.splitlines()[-1] == f"gdlab: {failures.LOST}"
     alone = gdlab.run({"methods": [{"use": "gd"}], "steps": 5, "gap": False}, sample(20_000, 30))
     objectives = np.array(re.findall(r"> (0\.\d+)", found + other), float)
     np.testing.assert_allclose(objectives, [alone.runs["objective"][0]] * 4, rtol=1e-10)

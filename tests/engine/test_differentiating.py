@@ -99,7 +99,7 @@ def test_in_a_methods_numbers(name):
     def last(numbers):
         problem = gdlab.make_problem(*data, l2=numbers[1])
         result = gdlab.train(problem, build(numbers[0]), steps=61, record=4, seed=1, **options)
-        return jnp.sum(jnp.sin(result.weights))
+        return jnp.sum(result.weights**2)
 
     assert_slope(last, (0.5, 0.05), 1e-5)
 

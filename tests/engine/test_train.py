@@ -1,5 +1,7 @@
 """`gdlab.train` against NumPy, against a config, and under jit and vmap."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -91,7 +93,9 @@ def test_seeds_rates_and_penalties_can_be_mapped_under_jit():
         return gdlab.train(problem, methods.gd(rate), steps=20, batch_size=8, seed=seed).weights
 
     grid = np.array([0, 1, 2**32 - 1], np.uint32), np.array([0.1, 0.2, 0.3]), np.array([0, 0.1, 1])
-    for found, (seed, rate, l2) in zip(jax.jit(jax.vmap(last))(*grid), zip(*grid), strict=True):
+    for found, (seed, rate, l2) in zip(
+        jax.jit(jax.vmap(last))(*grid), zip(*grid, strict=True), strict=True
+    ):
         batches = Sampler(60, 8, "reshuffle", int(seed)).batches(0, 20)
         close(found, plain.descend(A, Y, rate, 20, l2, batches, divisor=60 / 8)[-1])
 
@@ -219,7 +223,7 @@ def test_a_bad_problem_is_refused(arguments, words):
         ({"problem": (X, Y)}, "make_problem"),
         ({"method": methods.gd}, "built first"),
         ({"method": methods.gd("1/L")}, "only a config"),
-        ({"method": methods.polyak()}, "least objective"),
+        ({"method": replace(methods.gd(1), needs_optimum=True)}, "least objective"),
         ({"method": methods.newton(), "batch_size": 4}, "all rows"),
         ({"method": optax.adam(0.1)}, "l1 penalty"),
         ({"steps": 1, "epochs": 1}, "not both"),

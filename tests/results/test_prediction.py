@@ -18,7 +18,7 @@ from gdlab.cli import main
 from gdlab.results import prediction
 from tests.plain import close, losses, sample, weights_of, with_ones
 
-FRUIT = Path(__file__).parents[1] / "configs"
+FRUIT = Path(__file__).parents[2] / "configs"
 TABLE = "x,town,y\n1,u,{0}\n2,v,{1}\n3,u,{1}\n6,v,{0}\n"
 SCORES = [-1, 1, 0]  # intercept, x, town=v
 

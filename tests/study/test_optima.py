@@ -106,7 +106,7 @@ def test_polyak_gets_the_optimum_without_gaps():
 
 def test_out_of_time_the_gap_is_empty_until_the_next_command(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(optima, "Clock", lambda _, stop, real=optima.Deadline: real(0, stop))
+        patch.setattr(optima, "Deadline", lambda _, stop, real=optima.Deadline: real(0, stop))
         results = gdlab.run(GD, (X, Y), out=tmp_path, report=False)
     assert results.runs["gap"].isna().all() and "time allowed" in results.manifest["notes"][0]
     results = gdlab.run(GD, (X, Y), out=tmp_path, report=False)

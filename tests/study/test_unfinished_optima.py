@@ -30,7 +30,7 @@ def budgets(monkeypatch):
             if self.left < 0:
                 raise OutOfTime
 
-    monkeypatch.setattr(optima, "Clock", Counting)
+    monkeypatch.setattr(optima, "Deadline", Counting)
     return given
 
 
