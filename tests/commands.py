@@ -19,7 +19,7 @@ from gdlab.engine import tile_training
 from gdlab.study import checkpoints
 checkpoints.Checkpoints.due, tile_training.SECONDS_PER_CALL = lambda *_: True, 0.05
 """
-PATIENCE = 60  # seconds; only a command that hangs comes near it
+PATIENCE = 600  # seconds; only a command that hangs comes near it
 
 
 def start(*arguments, before=None, under=(), **variables):

@@ -13,7 +13,7 @@ import pytest
 
 import gdlab
 from gdlab.distributed import cluster, failures
-from tests.commands import HASTY, assert_same_tables, finish, start, statuses, wait_for
+from tests.commands import HASTY, PATIENCE, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
 
 ADDRESS = "127.0.0.1:5000"
@@ -150,8 +150,12 @@ def test_a_signal_or_a_death_ends_all_and_the_same_command_resumes(network):
     for victim, number in [(0, signal.SIGKILL), (1, signal.SIGSTOP)]:
         processes = held()
         processes[victim].send_signal(number)
-        _, said = finish(processes[1 - victim], 3)
-        assert said.splitlines()[-1] == f"gdlab: {failures.LOST}"
+        processes[1 - victim].wait(PATIENCE)
+        if victim == 0 and processes[1].returncode == -signal.SIGABRT:  # JAX 0.10 gets there first
+            assert "another task died" in processes[1].communicate()[1]
+        else:
+            _, said = finish(processes[1 - victim], 3)
+            assert said.splitlines()[-1] == f"gdlab: {failures.LOST}"
         processes[victim].kill()
         processes[victim].wait()
 
