@@ -24,10 +24,11 @@ REPORT_EVERY = 10
 
 
 def run_study(number: int) -> None:
-    """No two have the same width. Every third is sparse."""
-    rng = np.random.default_rng(number)
-    X, y = rng.normal(size=(200, 3 + number)), rng.integers(0, 2, 200)
-    if number % 3 == 2:
+    """No two have the same shape, and the sizes stay alike throughout. Every third is sparse."""
+    rng, thin = np.random.default_rng(number), number % 3 == 2
+    rows, width = (200 + 24 * (number // 100 % 10)) * (25 if thin else 1), 30 + number % 100
+    X, y = rng.normal(size=(rows, width + 100 * (number // 1000))), rng.integers(0, 2, rows)
+    if thin:
         X = sparse.csr_array(X * (rng.random(X.shape) < 0.02))
     method = METHODS[number % len(METHODS)]
     gdlab.run({"model": {"l2": 0.1}, "epochs": 3, "gap": False, "methods": [method]}, (X, y))

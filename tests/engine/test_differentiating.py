@@ -6,9 +6,11 @@ import numpy as np
 import optax
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
+from sklearn.datasets import load_breast_cancer, load_svmlight_file
+from sklearn.preprocessing import scale
 
 import gdlab
+from experiments import learn_schedule
 from gdlab import methods
 from gdlab.engine import differentiating
 from tests import plain
@@ -156,3 +158,17 @@ def test_memory_does_not_grow_with_rows_times_steps(method, options):
 
     compiled = jax.jit(jax.grad(last, (0, 1, 2))).lower(0.1, X, np.ones(rows)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < rows * steps * 8 / 20
+
+
+def test_the_shipped_schedule_beats_the_best_constant_step():
+    schedules, gaps = learn_schedule.learn(rounds=100)
+    X, y = load_breast_cancer(return_X_y=True)
+    A = plain.with_ones(scale(X))
+
+    def reached(rates):
+        return plain.objective(plain.descend(A, y, lambda t: rates[t], 10, 0.01)[-1], A, y, 0.01)
+
+    constant, learnt = reached(schedules["best constant"]), reached(schedules["learnt"])
+    assert constant <= min(reached([rate] * 10) for rate in np.geomspace(0.1, 30, 40)) + 1e-5
+    close(constant - learnt, gaps["best constant"] - gaps["learnt"], 1e-8)
+    assert 0 < gaps["learnt"] < gaps["best constant"] / 2
