@@ -23,8 +23,12 @@ L2, SEED = 0.05, 1
 def assert_method(method: str | Callable[..., Any], **settings: Any) -> None:
     """Raises an AssertionError, which names the broken promise, unless the method keeps them all.
 
-    `method` is what a config's `use` takes, and `settings` are that entry's other keys. Choose a
-    stable step size: features are of size 1, and rounding is not told from a fault.
+    Args:
+        method: What a config's `use` takes.
+        **settings: That entry's other keys. Choose a stable step size: features are of size 1, and
+            rounding is not told from a fault.
+
+    >>> assert_method("gd", learning_rate=0.5)
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     dense, stored_sparse, start = _problem()

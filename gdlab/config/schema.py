@@ -95,6 +95,8 @@ def _penalty_sweep(folder: Path, values: dict[str, Any], key: str, column: str) 
 
 def measures_sweep(value: Any, folder: Path) -> Sweep:
     """A list is one value: every run gets all of these measures."""
+    if isinstance(value, list) and any(isinstance(item, list) for item in value):
+        raise InputError("measures cannot be swept. Give one list.", "measures")
     field = Field(list_of(lambda item, key: find_function(item, folder, key)), takes_list=True)
     return field.sweep(value or None, "measures", "record.measures")
 

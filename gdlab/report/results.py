@@ -85,6 +85,17 @@ def load(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> Results
     """Opens a results folder, or pools several. Runs none of the user's code.
 
     Where code or data has changed since a run, its `method` says so: "mine (earlier code 3fa91c)".
+
+    Args:
+        path: A folder that `gdlab run` or `gdlab.run(out=...)` wrote.
+        *more: Further folders.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     config = {"data": {"use": "logistic"}, "steps": 10, "methods": ["gd"]}
+    ...     _ = gdlab.run(config, out=folder, report=False)
+    ...     load(folder).runs["step"].tolist()
+    [10]
     """
     if not all(isinstance(each, str | os.PathLike) for each in (path, *more)):
         raise InputError("gdlab.load takes each folder as an argument: gdlab.load(a, b).")

@@ -14,7 +14,7 @@ from gdlab.study.grouping import Job
 from gdlab.study.records import Outcome
 
 
-def train(
+def train_jobs(
     jobs: Sequence[Job],
     optima: Mapping[str, float],
     checkpoints: Checkpoints,

@@ -75,7 +75,7 @@ class _Trainer:
             optima, began = self.optima.before_training(jobs, stop), time.monotonic()
             count = sum(len(job.runs) for job in jobs)
             with progress_bar(count, hosts.leads() and self.progress) as tell:
-                outcomes = driving.train(jobs, optima, checkpoints, stop, tell)
+                outcomes = driving.train_jobs(jobs, optima, checkpoints, stop, tell)
             if driving.stopped(stop) and folder is not None:
                 done = folder.done()  # a finished run is never replaced by an interrupted copy
                 runs = [run for run in runs if run.id not in done]

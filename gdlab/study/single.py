@@ -48,7 +48,7 @@ def fit_once(study: Study, data: Any, row_weights: Any) -> tuple[Fit, Resolved]:
         about = manifest(planner, devices, check_before_training(jobs))
         with deferred_interrupts() as stop:
             known = optima.before_training(jobs, stop)
-            outcomes = driving.train(jobs, known, Checkpoints(None), stop, lambda done: None)
+            outcomes = driving.train_jobs(jobs, known, Checkpoints(None), stop, lambda done: None)
             if stop.is_set():
                 raise KeyboardInterrupt
             (record,) = records_of(runs, outcomes, smoothness=False)

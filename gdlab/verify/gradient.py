@@ -46,9 +46,15 @@ def check_gradient(
 ) -> GradientReport:
     """Checks `grad` against the scalar JAX function `f`, at `x` and around it.
 
-    `x` is an array or a pytree, whose dtype sets the tolerances. `grad` may be plain NumPy. Without
-    it, as in `check_gradient(f, x)`, the derivative that JAX takes of `f`, through any `custom_vjp`
-    or `custom_jvp`, is tested against the values of `f`.
+    Args:
+        f: Gives a scalar from a value like `x`.
+        grad: Gives the gradient, in the structure and shapes of `x`. It may be plain NumPy. Without
+            it, as in `check_gradient(f, x)`, the derivative that JAX takes of `f`, through any
+            `custom_vjp` or `custom_jvp`, is tested against the values of `f`.
+        x: An array or a pytree, whose dtype sets the tolerances.
+
+    Returns:
+        A report, with `ok` and a `diagnosis` in words.
 
     >>> check_gradient(lambda w: (w**3).sum(), lambda w: -3 * w**2, np.array([1.0, 2.0])).diagnosis
     'The sign is flipped.'
