@@ -53,7 +53,7 @@ def run(
             from gdlab.distributed import cluster, parts, shared_folder
 
             stack.enter_context(cluster.joined(distributed))
-        stack.enter_context(study.citing())
+        stack.enter_context(study.in_use())
         stack.enter_context(numerics())
         if distributed is None:
             planner, folder_at = Planner(study, data, row_weights), Folder

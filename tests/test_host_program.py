@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info
 
 import gdlab
 from gdlab.study.progress_bar import progress_bar
+from tests import plain
 
 CONFIG = {"steps": 50, "gap": False, "methods": [{"use": "gd", "learning_rate": 0.1}]}
 FORKS = f"""
@@ -62,3 +63,11 @@ def test_overlapping_progress_bars_give_standard_error_back(monkeypatch):
     for bar in bars:
         bar.__exit__(None, None, None)
     assert sys.stderr is before
+
+
+def test_a_study_leaves_none_of_the_users_modules_behind(tmp_path):
+    (tmp_path / "mine.py").write_text("import optax\ndef f(learning_rate): return optax.sgd(1.0)")
+    before = {name for name in sys.modules if name.startswith("_gdlab")}
+    method = {"use": f"{tmp_path}/mine.py:f", "learning_rate": 1}
+    assert len(plain.train(plain.sample(), method, steps=1).runs) == 1
+    assert {name for name in sys.modules if name.startswith("_gdlab")} <= before

@@ -31,7 +31,7 @@ BATCH_SIZE, MOST_BATCHES = 32, 256
 
 def check_study(study: Study, arrays: Any = None) -> list[Section]:
     """A section for each data set, loss and dtype, on its first seed and fold."""
-    with study.citing(), numerics(), np.errstate(all="ignore"):
+    with study.in_use(), numerics(), np.errstate(all="ignore"):
         runs = Planner(study, arrays).runs()
         problems: dict[Any, list[Job]] = {}
         for job in plan_jobs(runs, devices_for(study, runs), study.timed):

@@ -49,7 +49,7 @@ def mark(
 
 
 def _exercise(study: Study) -> Exercise:
-    with study.citing(), numerics():
+    with study.in_use(), numerics():
         model = study.settings[0].model
         if model.objective is not None or model.loss != "cross_entropy":
             raise InputError(

@@ -25,17 +25,18 @@ _LIBRARY_ROOTS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
 # Never the user's, even when installed from a checkout: loading these twice breaks them.
 _FOUNDATIONS = {"gdlab", "jax", "jaxlib", "optax", "chex", "numpy", "scipy", "pandas", "sklearn"}
 
+_PREFIX = "_gdlab_"
 _importers: ContextVar[dict[Path, "Importer"]] = ContextVar("importers")
 # For each of the host's modules, the spec of its latest import and its file's content then.
 _imported_as: WeakKeyDictionary[ModuleType, tuple[Any, bytes | None]] = WeakKeyDictionary()
 
 
 @contextmanager
-def one_study() -> Iterator[None]:
+def one_study() -> Iterator[dict[Path, "Importer"]]:
     """The functions that are named inside share one run of each file."""
     token = _importers.set({})
     try:
-        yield
+        yield _importers.get()
     finally:
         _importers.reset(token)
 
@@ -57,6 +58,12 @@ class Importer:
         if path not in self._files:
             self._files[path] = _hosts_own(path.stem, path) or self._run(path, package="")
         return self._files[path]
+
+    def unlist(self) -> None:
+        """Takes the files that it has run out of `sys.modules`."""
+        for module in self._files.values():
+            if module.__name__.startswith(_PREFIX) and sys.modules.get(module.__name__) is module:
+                del sys.modules[module.__name__]
 
     def exists(self, name: str) -> bool:
         """Whether there is such a module. Nothing is imported."""
@@ -101,19 +108,19 @@ class Importer:
         return module
 
     def _run(self, path: Path, package: str, inside: Sequence[str] | None = None) -> ModuleType:
-        module = self._files[path] = ModuleType(f"_gdlab_{xxhash.xxh3_64_hexdigest(bytes(path))}")
+        module = self._files[path] = ModuleType(_PREFIX + xxhash.xxh3_64_hexdigest(bytes(path)))
         own = vars(builtins) | {"__import__": self._import}
         vars(module).update(__file__=str(path), __package__=package, __builtins__=own)
         if inside:
             module.__path__ = list(inside)
         if path.is_file():  # a package may be a bare folder
-            # dataclasses and pickle look a class's module up here. No import asks for this name.
+            # dataclasses look a class's module up here, so it is listed until the study ends.
             sys.modules[module.__name__] = module
             # Cached bytecode would miss an edit that keeps the file's size and second.
             try:
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
             except BaseException:
-                del self._files[path]
+                del self._files[path], sys.modules[module.__name__]
                 raise
         return module
 

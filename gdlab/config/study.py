@@ -1,8 +1,8 @@
 """A config, checked and expanded into the settings that it asks for."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,10 +52,17 @@ class Study:
     timed: bool
     animate: bool
     document: Document = field(repr=False)
+    importers: list[importing.Importer] = field(repr=False)
 
-    def citing(self) -> AbstractContextManager[None]:
-        """Puts "file:line: key: " in front of an InputError that has a key."""
-        return self.document.citing()
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Puts "file:line: key: " in front of an InputError, and ends the user's imports."""
+        try:
+            with self.document.citing():
+                yield
+        finally:
+            for importer in self.importers:
+                importer.unlist()
 
 
 def load_study(
@@ -68,7 +75,7 @@ def load_study(
         return config
     document = read_document(config, overrides)
     folder = document.path.absolute().parent if document.path else Path.cwd()
-    with document.citing(), importing.one_study():
+    with document.citing(), importing.one_study() as importers:
         _check_top_level(document.values, folder)
         values = _with_defaults(document.values, folder)
         options: dict[str, Any] = {
@@ -83,7 +90,15 @@ def load_study(
         if options["select"] is not None:
             own = dict.fromkeys(measure_name(x) for each in settings for x in each.measures or ())
             word(*MEASURES, *own, "step", "passes", "seconds")(options["select"], "select")
-    return Study(name, tidy(values), tuple(seeds), settings, document=document, **options)
+    return Study(
+        name,
+        tidy(values),
+        tuple(seeds),
+        settings,
+        document=document,
+        importers=list(importers.values()),
+        **options,
+    )
 
 
 def _check_top_level(values: dict[str, Any], folder: Path) -> None:

@@ -18,7 +18,7 @@ MOST_LISTED = 40
 
 def dry_run(study: Study) -> str:
     """The runs, compiled groups and memory that a study asks for. Nothing is trained."""
-    with study.citing(), numerics():
+    with study.in_use(), numerics():
         runs = Planner(study).runs()
         return _preview(study.name, runs, plan_jobs(runs, devices_for(study, runs), study.timed))
 

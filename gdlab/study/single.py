@@ -40,7 +40,7 @@ class Fit:
 
 def fit_once(study: Study, data: Any, row_weights: Any) -> tuple[Fit, Resolved]:
     """Trains the study's one run, and judges where it ended."""
-    with study.citing(), numerics():
+    with study.in_use(), numerics():
         planner, optima = Planner(study, data, row_weights), Optima(gap=False)
         runs = planner.runs()
         devices = devices_for(study, runs)

@@ -250,7 +250,7 @@ def test_later_errors_are_cited_at_the_nearest_line_or_override(tmp_path):
     path.write_text("steps: 1\nmethods:\n- use: gd\n")
     study = load_study(path, ["steps=2"])
     for key, place in (("methods.0.batch_size", f"{path}:3"), ("steps", "override 'steps=2'")):
-        with pytest.raises(InputError) as caught, study.citing(), study.citing():
+        with pytest.raises(InputError) as caught, study.in_use(), study.in_use():
             raise InputError("wrong.", key)
         assert str(caught.value) == f"{place}: {key}: wrong."
 
