@@ -103,7 +103,7 @@ def test_exit_status_of_a_stopped_run(command, monkeypatch, error, status):
     def stop(*arguments, **options):
         raise error
 
-    monkeypatch.setattr("gdlab.study.runner.run", stop)
+    monkeypatch.setattr("gdlab.api.run", stop)
     assert command("run", "small.yaml").status == status
 
 
@@ -122,7 +122,7 @@ def test_cluster_options_reach_the_runner(command, monkeypatch, options, expecte
     def echo(config, distributed, **others):
         return SimpleNamespace(summary=lambda: repr(distributed), stored=None)
 
-    monkeypatch.setattr("gdlab.study.runner.run", echo)
+    monkeypatch.setattr("gdlab.api.run", echo)
     monkeypatch.setattr("gdlab.report.summary.earlier_runs", lambda stored, folder: "")
     assert command("run", "small.yaml", *options.split()).out.startswith(repr(expected))
 

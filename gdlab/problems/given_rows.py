@@ -62,8 +62,7 @@ def read(
         layout = dense_layout(n, width, dtype.name, jax.default_backend())
         columns = [jnp.ones((n, 1), dtype)] * intercept + [jnp.asarray(X, dtype)]
         features = Dense(_padded(jnp.concatenate(columns, axis=1), layout), layout.block_rows)
-    shares = np.ones(n) if weights is None else weights
-    shares = shares / shares.sum() if reduction == "mean" else shares
+    shares = _shares(np.ones(n) if weights is None else weights, labels, reduction)
     rows = Rows(features, _padded(labels, layout), _padded(shares, layout))
 
     if design is not None and not is_traced(weights):
@@ -100,11 +99,19 @@ def _row_weights(given: Any, X: Any) -> Any:
         return None
     weights = _vector(given, X, "row_weights")
     if is_traced(weights):
-        return jnp.where(weights < 0, jnp.nan, weights)
+        return weights
     numbers = weights.dtype.kind in "biuf"
     if not (numbers and np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise InputError("row weights are finite numbers from 0, and not all 0.")
     return weights.astype(np.float64)
+
+
+def _shares(weights: Any, labels: Any, reduction: str) -> Any:
+    shares = weights / weights.sum() if reduction == "mean" else weights
+    if not (is_traced(weights) or is_traced(labels)):
+        return shares
+    # Traced values cannot be refused, so bad ones spoil the result. A NaN share would count as 0.
+    return jnp.where((weights >= 0) & (shares >= 0) & ~jnp.isnan(labels), shares, jnp.inf)
 
 
 def _labels(y: Any, classes: int | None, weighted: bool) -> tuple[Any, int, bool]:

@@ -77,7 +77,8 @@ def trained_points(tile: Tile, data: DeviceData) -> list[ProbePoint]:
 
 def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
     """The tile that this many copies of a tile's first run would get with another batch size."""
-    group = replace(tile.group, build=_standing_still, numbers=1, batch_size=batch_size)
+    tile = _probing(tile, _standing_still)
+    group = replace(tile.group, batch_size=batch_size)
     shape, placement = tiles.choose_shape(group, [runs], False, tile.devices)
     numbers, weights = jax.tree.map(
         lambda x: np.broadcast_to(x[0, 0], (*shape, *x.shape[2:])),
@@ -88,14 +89,8 @@ def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
     return Tile(group, placement, tile.devices, numbers, weights, samplers, epoch, tile.records)
 
 
-def _rounds(
-    tile: Tile,
-    build: Callable[[Array], Method],
-    points: Sequence[ProbePoint],
-    streams: Sequence[int],
-) -> Iterator[tuple[Tile, dict[tuple[int, int], ProbePoint]]]:
-    """Tiles that between them start from every point, and the point of each run to look at."""
-    # The closed forms know the loss and l2, so a probe has no other penalty.
+def _probing(tile: Tile, build: Callable[[Array], Method]) -> Tile:
+    """The tile with another method, which nothing stops. It keeps only l2 of the penalties."""
     penalties = {name: each for name, each in tile.numbers.penalties.items() if name == "l2"}
     group = replace(tile.group, build=build, numbers=1, penalties=jax.tree.structure(penalties))
     numbers = tile.numbers._replace(
@@ -103,6 +98,17 @@ def _rounds(
         penalties=penalties,
         tolerance={name: np.full_like(x, -np.inf) for name, x in tile.numbers.tolerance.items()},
     )
+    return replace(tile, group=group, numbers=numbers)
+
+
+def _rounds(
+    tile: Tile,
+    build: Callable[[Array], Method],
+    points: Sequence[ProbePoint],
+    streams: Sequence[int],
+) -> Iterator[tuple[Tile, dict[tuple[int, int], ProbePoint]]]:
+    """Tiles that between them start from every point, and the point of each run to look at."""
+    tile = _probing(tile, build)
     samplers = tile.samplers and [
         Sampler(each.n, each.batch_size, "reshuffle", each.seed) for each in tile.samplers
     ]
@@ -112,8 +118,7 @@ def _rounds(
         weights = np.zeros_like(tile.weights, order="C")
         for place, point in chosen.items():
             weights[place] = point.weights
-        changes = {"group": group, "numbers": numbers, "weights": weights, "samplers": samplers}
-        yield replace(tile, **changes), chosen  # type: ignore[arg-type]
+        yield replace(tile, weights=weights, samplers=samplers), chosen
 
 
 def _l2(tile: Tile) -> np.ndarray:

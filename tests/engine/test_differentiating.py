@@ -77,7 +77,7 @@ def test_in_the_schedule_penalties_row_weights_start_and_data_at_once():
         return curves["objective"].sum() + curves["grad_norm"][-1]
 
     assert_slope(
-        last, (np.linspace(1, 0.3, 7), 0.1, 0.01, 0.2, np.arange(2500) % 3.0, np.ones(5), X)
+        last, (np.linspace(1, 0.3, 7), 0.1, 0.01, 0.2, 1 + np.arange(2500) % 3.0, np.ones(5), X)
     )
 
 

@@ -157,7 +157,7 @@ def test_no_step_takes_a_pass_that_it_does_not_count(monkeypatch, kind, method):
     call, counted = tile_training.TileTraining._call, []
 
     def counting_call(self, stop):
-        jax.block_until_ready(self.live)  # `init` is no step
+        jax.block_until_ready(self.progress)  # `init` is no step
         Slopes.computed = 0
         found = call(self, stop)
         counted.append(Slopes.computed)

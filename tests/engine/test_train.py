@@ -144,6 +144,19 @@ def test_data_can_be_traced_and_a_traced_seed_gives_the_same_start():
     assert np.isnan(traced(X, Y + 1, 5)).all()
 
 
+def test_bad_traced_labels_and_weights_spoil_the_objective():
+    @jax.jit
+    def objective(y, row_weights):
+        return gdlab.make_problem(X, y, loss="hinge", row_weights=row_weights).objective(
+            np.zeros(5)
+        )
+
+    ones = np.ones(60)
+    close(objective(Y, ones), 1)
+    for y, row_weights in (Y + 1, ones), (Y, -ones), (Y, 0 * ones), (Y, np.r_[np.nan, ones[1:]]):
+        assert not np.isfinite(objective(y, row_weights))
+
+
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
 def test_float32_stays_float32_and_no_setting_changes(x64, stored):

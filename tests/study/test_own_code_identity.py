@@ -203,7 +203,7 @@ def test_a_loss_and_its_rules_make_the_problem(text):
     losses = [defined(text.replace("@", k)) for k in "112"]
     one, again, two = (planned(method, model={"loss": loss})[0] for loss in losses)
     assert one.labels["problem_id"] == again.labels["problem_id"] != two.labels["problem_id"]
-    assert one.resolved.loss == again.resolved.loss != two.resolved.loss
+    assert one.resolved.form.loss == again.resolved.form.loss != two.resolved.form.loss
 
 
 def test_an_objective_that_reads_a_file_follows_it(tmp_path):
