@@ -5,14 +5,19 @@ VENV ?= .venv
 # Further requirements to install. For the lowest versions: PINS="$(python3 .ci/lowest.py | xargs)"
 PINS ?=
 BIN := $(VENV)/bin
+# The tests of a file stay in one process, where they share compiled programs.
+PYTEST = $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test lint bench grid gpu reproduce
+.PHONY: demo test test-all lint bench grid gpu reproduce
 
 demo: $(VENV)/.installed
 	$(BIN)/gdlab run configs/quickstart.yaml
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest
+	$(PYTEST) -m 'not slow'
+
+test-all: $(VENV)/.installed-test
+	$(PYTEST)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

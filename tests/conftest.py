@@ -27,3 +27,13 @@ def float64():
     """For tests of `train`, which follows its caller's precision."""
     with jax.enable_x64(True):
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    met = set()
+    for item in items:
+        if item.get_closest_marker("slow_after_first"):
+            if item.function in met:
+                item.add_marker(pytest.mark.slow)
+            met.add(item.function)

@@ -90,6 +90,7 @@ def test_bad_input_exits_2_and_touches_nothing(command, arguments, message):
     assert "\x1b" not in done.err
 
 
+@pytest.mark.slow
 def test_an_error_in_the_users_code_keeps_its_traceback():
     Path("mine.py").write_text("def rows(rng, n, d):\n    raise ValueError('my own bug')")
     done = python("-m", "gdlab", "run", "small.yaml", "data.use=mine.py:rows")
@@ -140,6 +141,7 @@ def test_report_pools_folders_and_spares_a_foreign_one(command):
     assert Path("report.html").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_init_then_run(command):
     Path("study.yaml").write_text(command("init").out)
     assert command("run", "study.yaml").status == 0
@@ -170,6 +172,7 @@ def test_init_of_a_file_gives_a_model_that_predicts(command, config_for_a_file):
     assert [line.split(",")[0] for line in lines] == ["prediction", "yes", "no"]
 
 
+@pytest.mark.slow
 def test_keeping_the_iterates_of_an_earlier_study_gives_its_animation(command):
     config = {"data": {"name": "digit_features", "classes": [0, 1, 5]}, "steps": 3, "gap": False}
     Path("plane.yaml").write_text(json.dumps(config | {"methods": ["gd"], "animate": True}))

@@ -47,6 +47,7 @@ def compiles():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_checks(monkeypatch):
     """Their many small data sets are padded to one length here, so that they share programs."""
 
@@ -70,6 +71,7 @@ def test_the_defaults_equal_scikit_learns_on_unscaled_data():
 
 
 @pytest.mark.parametrize("l2", [0.1, 0])
+@pytest.mark.slow
 def test_softmax_with_weights_and_the_users_labels(l2):
     X, y = sample(classes=3)
     names, weights = np.array(["b", "B", "b."])[y], np.arange(60) % 4
@@ -81,6 +83,7 @@ def test_softmax_with_weights_and_the_users_labels(l2):
     assert (ours.predict(X) == theirs.predict(X)).all()
 
 
+@pytest.mark.slow
 def test_standardised_fits_report_in_the_datas_units():
     wide = pd.DataFrame(X * [1e6, 1, 1e-6, 3] + 5, columns=list("abcd"))
     ours = LogisticRegression(standardize=True).fit(wide, y)
@@ -112,12 +115,14 @@ def test_the_history_is_the_objective_after_each_epoch():
         {"method": optax.sgd, "learning_rate": "1/L", "method_options": {"momentum": 0.5}},
     ],
 )
+@pytest.mark.slow_after_first
 def test_other_methods_reach_the_same_weights_without_a_warning(settings):
     ours = LogisticRegression(0.1, fit_intercept=False, **settings).fit(X, y)
     close(ours.coef_, reference(C=1 / 6, fit_intercept=False).fit(X, y).coef_, 1e-5)
     assert ours.intercept_.tolist() == [0]
 
 
+@pytest.mark.slow
 def test_separable_data_has_finite_weights_by_default_and_a_warning_without_a_penalty():
     side = X[:, 0] > 0
     close(LogisticRegression().fit(X, side).coef_, reference().fit(X, side).coef_, 1e-8)
@@ -156,6 +161,7 @@ def test_refusals(settings, labels, message):
         LogisticRegression(**settings).fit(X, labels)
 
 
+@pytest.mark.slow
 def test_a_grid_search_picks_what_scikit_learn_does_also_on_threads():
     def search(model, name, values):
         grid = {f"logisticregression__{name}": values}
@@ -179,6 +185,7 @@ def test_a_grid_search_picks_what_scikit_learn_does_also_on_threads():
         ("sparse", {"method": "sgd", "batch_size": 8, "epochs": 3}),
     ],
 )
+@pytest.mark.slow
 def test_a_grid_search_compiles_for_its_first_fit_alone(compiles, storage, settings):
     X, y = sample(83 if storage == "dense" else 21_003, 11)
     if storage == "sparse":

@@ -33,6 +33,7 @@ in_a_fork()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_fork_trains_if_jax_had_not_started_and_otherwise_says_to_spawn():
     ended = subprocess.run([sys.executable, "-c", FORKS], capture_output=True, text=True)
     assert ended.stdout == "finished\n"

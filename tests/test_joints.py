@@ -41,6 +41,7 @@ def least(penalty):
 
 
 @pytest.mark.parametrize("method", ["newton", "lbfgs", {"use": "svrg", "learning_rate": 0.1}])
+@pytest.mark.slow_after_first
 def test_a_smooth_penalty_is_swept_and_minimised(method):
     model = {"l2": 0.01, "penalty": {"use": roughness, "strength": [0.02, "6/n"]}}
     results = gdlab.run({"model": model, "methods": [method], "epochs": 60}, (X, Y))

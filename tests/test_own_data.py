@@ -16,6 +16,8 @@ from gdlab.model.features import layout
 from tests.data.test_reference_tables import TABLES
 from tests.plain import close, sample, weights_of, with_ones
 
+pytestmark = pytest.mark.slow
+
 FULL_BATCH = [{"use": "gd", "steps": 20}, {"use": "newton"}]
 
 

@@ -13,6 +13,8 @@ from experiments.reproduce.__main__ import main
 from experiments.reproduce.drawing import blank_figure
 from experiments.reproduce.studies import CONFIGS, first_runs, path, study
 
+pytestmark = pytest.mark.slow
+
 ON_PUBLIC_DATA = {"papers/reshuffling", "papers/variance-reduction"}
 SHIPPED = {p.relative_to(CONFIGS).with_suffix("").as_posix() for p in CONFIGS.rglob("*.yaml")}
 

@@ -9,7 +9,10 @@ import pytest
 
 import gdlab
 
-pytestmark = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full"),
+]
 
 STUDY = "data: {path: rows.csv, label: y}\nsteps: 2\nmethods: [{use: gd, learning_rate: 1}]"
 FULL = "gdlab: cannot write the output: No space left on device.\n"

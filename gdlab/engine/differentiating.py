@@ -45,8 +45,9 @@ def with_derivatives_of(fast: Callable[[], Any], plain: Callable[[], Any]) -> An
     """The result of `fast()`, with the derivatives of `plain()` in all that it closes over."""
     fast_trace, shapes = jax.make_jaxpr(fast, return_shape=True)()
     plain_trace = None
-    with suppress(_Undifferentiable), HINTED(False):
-        plain_trace = jax.make_jaxpr(plain)()
+    if any(isinstance(each, jax.core.Tracer) for each in fast_trace.consts):
+        with suppress(_Undifferentiable), HINTED(False):
+            plain_trace = jax.make_jaxpr(plain)()
 
     @jax.custom_jvp
     def run(fast_values: list[Any], plain_values: list[Any]) -> list[Array]:
@@ -58,7 +59,8 @@ def with_derivatives_of(fast: Callable[[], Any], plain: Callable[[], Any]) -> An
             raise InputError(NOT_DIFFERENTIABLE)
         return sparing_jvp(partial(_evaluate, plain_trace), primals[1:], tangents[1:])
 
-    results = run(list(fast_trace.consts), list(plain_trace.consts) if plain_trace else [])
+    plain_values = list(plain_trace.consts) if plain_trace else []
+    results = jax.jit(run)(list(fast_trace.consts), plain_values)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 

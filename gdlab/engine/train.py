@@ -79,16 +79,12 @@ def train(
     plan = make_plan(
         problem, method, steps, epochs, batch_size, sampling, record, measures, tolerance
     )
-
-    def run(problem: PosedProblem, seed: Array) -> Trained:
+    seed = plan.checked_seed(seed)
+    with FOR_CPU(_platform(problem) == "cpu"):
         return differentiating.with_derivatives_of(
             lambda: _train(plan, problem, seed, _descend),
             lambda: _train(plan, differentiating.plain(problem), seed, differentiating.descend),
         )
-
-    with FOR_CPU(_platform(problem) == "cpu"):
-        # A seed that is known is kept from `jit`, so that its batches are drawn here and now.
-        return jax.jit(lambda problem: run(problem, plan.checked_seed(seed)))(problem)
 
 
 def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., Any]) -> Trained:

@@ -90,6 +90,7 @@ def test_proportions_are_weighted_by_their_trials(as_run):
     assert (spec.label, spec.weight, dataset.features) == ("killed", "n", ("dose",))
 
 
+@pytest.mark.slow
 def test_the_test_rows_do_not_choose_the_winner(write):
     """The labels are coin flips, so some unconverged run is luckier on the test rows."""
     results = gdlab.run(write(starter(path := write(text_of(["age", "count"]))), "study.yaml"))

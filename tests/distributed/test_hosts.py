@@ -16,6 +16,8 @@ from gdlab.distributed import cluster, failures
 from tests.commands import HASTY, PATIENCE, assert_same_tables, finish, start, statuses, wait_for
 from tests.plain import sample
 
+pytestmark = pytest.mark.slow
+
 ADDRESS = "127.0.0.1:5000"
 JOB_FILES = "out/.gdlab/checkpoints/*.*.npz"
 RUN = "run", "study.yaml", "--no-report"

@@ -30,6 +30,7 @@ def check_curve(curve, path, A, y, l2):
         (2**14 + 1, 40, 1, 3),
     ],
 )
+@pytest.mark.slow_after_first
 def test_gd_sweep(n, d, density, classes):
     X, y = sample(n, d, density=density, classes=classes)
     method = {"use": "gd", "learning_rate": [0.1, 0.5, 1]}
@@ -55,6 +56,7 @@ def test_gd_sweep(n, d, density, classes):
         (300, 500, 0.05, 2, 7, True),
     ],
 )
+@pytest.mark.slow_after_first
 def test_sgd_sweep(n, d, density, classes, batch_size, standardize):
     X, y = sample(n, d, density=density, classes=classes)
     samplings = ["reshuffle", "shuffle_once", "replacement", "cyclic"]
@@ -84,6 +86,7 @@ def test_sgd_sweep(n, d, density, classes, batch_size, standardize):
 
 
 @pytest.mark.parametrize("rate", ["1/(mu*(t + 1))", 0.9])
+@pytest.mark.slow_after_first
 def test_lazy_scaling_survives_a_scale_that_vanishes(rate):
     X, y = sample(300, 500, density=0.02)
     method = {"use": "sgd", "learning_rate": [rate, 0.01], "sampling": "cyclic"}
@@ -173,6 +176,7 @@ def test_generated_data_differs_by_seed_and_is_scored_on_its_own_test_rows():
 
 
 @pytest.mark.parametrize("density", [1, 0.02])
+@pytest.mark.slow_after_first
 def test_float32_sees_the_same_batches(density):
     X, y = sample(400, 400, density=density)
     method = {"use": "sgd", "batch_size": 8, "learning_rate": 0.01}

@@ -36,6 +36,7 @@ def afresh(function, *arguments):
     return Jit(function)(*arguments)
 
 
+@pytest.mark.slow
 def test_a_second_command_compiles_nothing_and_prints_nothing_of_xlas(tmp_path, folder):
     config = tmp_path / "study.yaml"
     config.write_text("data: {name: breast_cancer}\nmethods: [{use: sgd, learning_rate: 0.1}]")

@@ -32,6 +32,7 @@ from gdlab.cli import main
 """
 
 
+@pytest.mark.slow
 def test_four_devices_and_a_host_programs_three_give_one_devices_tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Large enough for gd to split its rows, while sgd spreads its runs.
@@ -49,6 +50,7 @@ def test_four_devices_and_a_host_programs_three_give_one_devices_tables(tmp_path
         assert_same_tables(count, "1", 1e-9)
 
 
+@pytest.mark.slow
 def test_lone_runs_on_sparse_rows_split_over_devices_give_one_devices_tables(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = sample(40_000, 50)
@@ -195,6 +197,7 @@ def assert_fit_for_cuda(texts):
 
 
 @pytest.mark.parametrize("name", studies.STUDIES)
+@pytest.mark.slow
 def test_a_gpus_programs_lower_for_cuda_and_give_the_cpus_numbers(
     name, as_if_on_a_gpu, monkeypatch
 ):
@@ -246,6 +249,7 @@ def first_row_step(learning_rate):
     return gdlab.Method(lambda weights, problem: None, step)
 
 
+@pytest.mark.slow
 def test_a_lone_run_of_a_users_method_shares_its_rows_out_if_it_only_reads_sums(monkeypatch):
     (X, y), grids, choose = plain.sample(20_000, 30), [], tiles.choose_shape
     monkeypatch.setattr(tiles, "choose_shape", lambda *a: grids.append(choose(*a)) or grids[-1])

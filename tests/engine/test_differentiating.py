@@ -59,6 +59,7 @@ def test_the_slope_in_l2_at_the_optimum_is_that_of_the_implicit_function():
     close(slope, -np.linalg.solve(hessian, plain.penalised(np.asarray(w))), 1e-8)
 
 
+@pytest.mark.slow
 def test_in_the_schedule_penalties_row_weights_start_and_data_at_once():
     X, y = plain.sample(2500)  # in several blocks
 
@@ -94,6 +95,7 @@ BUILDERS = {
 
 
 @pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.slow_after_first
 def test_in_a_methods_numbers(name):
     build, options = BUILDERS[name]
     data = (sparse.csr_array(THIN), THIN_Y) if "sparse" in name else (X, Y)
@@ -106,6 +108,7 @@ def test_in_a_methods_numbers(name):
     assert_slope(last, (0.5, 0.05), 1e-5)
 
 
+@pytest.mark.slow
 def test_vmap_and_second_derivatives_go_together():
     problem = gdlab.make_problem(X, Y)
 
@@ -148,6 +151,7 @@ def test_a_method_that_cannot_be_differentiated_says_so(build):
     ("method", "options"),
     [(methods.gd, {}), (methods.gd, {"tolerance": 1e-9}), (methods.saga, {"batch_size": 4})],
 )
+@pytest.mark.slow_after_first
 def test_memory_does_not_grow_with_rows_times_steps(method, options):
     rows, steps = 50_000, 2000
     X, y = plain.sample(rows)

@@ -79,6 +79,7 @@ def test_a_nan_in_the_value_of_a_loss_is_raised_at_its_line():
     ],
     ids=["newton", "objective"],
 )
+@pytest.mark.slow_after_first
 def test_gdlabs_own_nans_and_infinities_stop_nothing(config):
     data = None if "objective" in config["model"] else (X, y)
     with jax.debug_nans(True), jax.debug_infs(True):

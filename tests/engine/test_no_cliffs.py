@@ -82,6 +82,7 @@ def made_in_a_step(monkeypatch, data, method, size, runs, **config):
     ("kind", "size", "runs", "seeds"),
     [("dense", 1, 8, 4), ("dense", 4, 1, 1), ("sparse", 1, 8, 1), ("sparse", 4, 8, 1)],
 )
+@pytest.mark.slow_after_first
 def test_no_step_copies_the_data_or_a_table(monkeypatch, name, kind, size, runs, seeds):
     made = made_in_a_step(monkeypatch, DATA[kind], METHODS[name], size, runs, seeds=seeds)
     assert [name for _, entries, name in made if entries >= ROWS] == []
@@ -90,6 +91,7 @@ def test_no_step_copies_the_data_or_a_table(monkeypatch, name, kind, size, runs,
 @pytest.mark.parametrize(
     ("kind", "size", "runs", "seeds"), [("dense", 1, 8, 4), ("dense", 4, 1, 1), ("sparse", 1, 8, 1)]
 )
+@pytest.mark.slow
 def test_a_table_that_a_coin_rewrites_is_copied_only_then(monkeypatch, kind, size, runs, seeds):
     method = {"use": refreshed_table}
     made = made_in_a_step(monkeypatch, DATA[kind], method, size, runs, seeds=seeds)
@@ -104,6 +106,7 @@ def test_the_guard_sees_the_copy_that_rewriting_prevents(monkeypatch):
 
 @pytest.mark.parametrize("name", ["sgd", "svrg", "saga"])
 @pytest.mark.parametrize(("size", "runs"), [(1, 1), (1, 8), (4, 8)])
+@pytest.mark.slow_after_first
 def test_a_sparse_step_visits_no_more_than_its_entries(monkeypatch, name, size, runs):
     X = sparse.random_array((200, 5000), density=0.002, rng=0, format="csr")
     made = made_in_a_step(monkeypatch, (X, np.arange(200) % 2), METHODS[name], size, runs)
@@ -113,6 +116,7 @@ def test_a_sparse_step_visits_no_more_than_its_entries(monkeypatch, name, size, 
 
 @pytest.mark.parametrize("name", ["saga", "own table", "own coin"])
 @pytest.mark.parametrize("kind", DATA)
+@pytest.mark.slow_after_first
 def test_a_lone_runs_small_steps_are_one_kernel(monkeypatch, name, kind):
     programs = watch_programs(monkeypatch)
     method = METHODS[name] | {"batch_size": 4, "learning_rate": 0.01}
@@ -153,6 +157,7 @@ counting_loss.defjvps(counted_tangent, None)
     ],
     ids=["period", "coin", "coins"],
 )
+@pytest.mark.slow_after_first
 def test_no_step_takes_a_pass_that_it_does_not_count(monkeypatch, kind, method):
     call, counted = tile_training.TileTraining._call, []
 

@@ -29,6 +29,7 @@ def maps_of_machine_code():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_studies_of_new_shapes_take_the_place_of_the_oldest(monkeypatch):
     monkeypatch.setattr(programs, "_slot", lru_cache(4)(programs._slot.__wrapped__))
     before, counts = maps_of_machine_code(), []
@@ -40,6 +41,7 @@ def test_studies_of_new_shapes_take_the_place_of_the_oldest(monkeypatch):
     study(45)
 
 
+@pytest.mark.slow
 def test_traces_do_not_pile_up_and_the_host_programs_own_are_kept(monkeypatch):
     def traces_alive():
         gc.collect()
@@ -60,6 +62,7 @@ def test_traces_do_not_pile_up_and_the_host_programs_own_are_kept(monkeypatch):
     assert len(traced) == 1
 
 
+@pytest.mark.slow
 def test_no_trace_of_a_study_outlives_its_programs():
     def operations_alive():
         programs._slot.cache_clear()

@@ -74,6 +74,7 @@ def stacks_of_matrices(table, rows, coin):
 @pytest.mark.parametrize(
     "function", [exchange, branches, refresh, branch_in_a_loop, factorisations, stacks_of_matrices]
 )
+@pytest.mark.slow_after_first
 def test_a_grid_of_rewritten_runs_equals_each_run_alone(function):
     rng = np.random.default_rng(0)
     tables, rows = rng.normal(size=(3, 2, 40, 24)), np.array([[3, 7], [30, 1], [25, 9]])
@@ -103,6 +104,7 @@ def test_a_sweep_with_an_eigendecomposition_in_each_step_ends():
 
 
 @pytest.mark.parametrize(("density", "classes"), [(1, 2), (0.02, 3)])
+@pytest.mark.slow
 def test_a_table_of_row_gradients_equals_a_plain_loop(density, classes):
     X, y = sample(300, 500, density=density, classes=classes)
     method = {"use": own_methods.sag, "learning_rate": [0.01, 0.02], "batch_size": 7}

@@ -32,6 +32,7 @@ def test_an_overflow_is_diverged_and_disturbs_no_other_run():
 
 @pytest.mark.parametrize("batch_size", [None, 25])
 @pytest.mark.parametrize("tolerance", [{"grad_norm": 0.05}, {"objective": 0.52}, {"move": 0.03}])
+@pytest.mark.slow_after_first
 def test_a_run_stops_at_the_first_epoch_that_meets_its_tolerance(batch_size, tolerance):
     method = {"use": "gd", "learning_rate": [0.2, 0.5], "batch_size": batch_size}
     results = train(DATA, method, tolerance=tolerance, epochs=300, record=2)
@@ -137,6 +138,7 @@ def test_a_nested_call_may_return_any_function():
 
 
 @pytest.mark.parametrize(("batch_size", "runs"), [(None, 4), (300, 1), (300, 4)])
+@pytest.mark.slow_after_first
 def test_a_method_may_differentiate_the_gradient_of_sparse_rows(batch_size, runs):
     def bending(learning_rate):
         def step(state, turn):
@@ -169,6 +171,7 @@ def test_little_memory_and_short_calls_change_nothing(monkeypatch):
     assert set(whole.runs["status"]) == {"converged", "finished"}
 
 
+@pytest.mark.slow
 def test_a_seed_decides_random_starts_and_keys_whatever_the_sweep():
     def noisy(learning_rate):
         return optax.chain(optax.add_noise(0.1, 0.5, key=0), optax.sgd(learning_rate))
@@ -180,6 +183,7 @@ def test_a_seed_decides_random_starts_and_keys_whatever_the_sweep():
     assert sweep.runs["objective"].nunique() == 6
 
 
+@pytest.mark.slow
 def test_line_searches_get_the_objective_and_pay_for_their_trials():
     run = train(DATA, {"use": "optax.lbfgs"}, tolerance=1e-9).runs.iloc[0]
     close(run["objective"], plain.objective(descend(A, y, 2, 9000)[-1], A, y))

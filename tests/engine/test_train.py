@@ -71,6 +71,7 @@ SAME_AS_A_CONFIG = {
 
 
 @pytest.mark.parametrize("name", SAME_AS_A_CONFIG)
+@pytest.mark.slow_after_first
 def test_a_run_equals_the_same_run_from_a_config(name):
     entry, method, model = SAME_AS_A_CONFIG[name]
     data = thin_rows() if "sparse" in name else plain.sample(classes=2 + ("softmax" in name))
@@ -159,6 +160,7 @@ def test_bad_traced_labels_and_weights_spoil_the_objective():
 
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+@pytest.mark.slow_after_first
 def test_float32_stays_float32_and_no_setting_changes(x64, stored):
     X, y = thin_rows()
     with jax.enable_x64(x64):

@@ -29,6 +29,7 @@ def test_pla_makes_no_update_from_a_separator():
     assert (run["status"], run["step"]) == ("converged", 0)
 
 
+@pytest.mark.slow
 def test_the_pocket_holds_plas_best_weights():
     pla, pocket = (
         curve_of(train(sample(), {"use": name}, record={"every": 1}))["accuracy"]
@@ -57,6 +58,7 @@ def test_least_squares_is_the_pseudo_inverse(classes):
         ("exponential", lambda m: np.exp(-m), 1),
     ],
 )
+@pytest.mark.slow_after_first
 def test_each_loss_moves_from_zero_and_has_its_value(loss, value, slope):
     X, y = sample()
     signed = with_ones(X) * (2 * y - 1)[:, None]

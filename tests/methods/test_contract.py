@@ -13,6 +13,7 @@ from tests.plain import sample, train
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_every_built_in_method_keeps_the_contract(name):
     assert_method(name)
 
@@ -25,10 +26,12 @@ def test_every_built_in_method_keeps_the_contract(name):
         ("saga", {"batch_size": 32, "sampling": "replacement"}),
     ],
 )
+@pytest.mark.slow
 def test_their_settings_keep_it(name, settings):
     assert_method(name, **settings)
 
 
+@pytest.mark.slow
 def test_a_users_optax_method_keeps_it():
     assert_method(lambda learning_rate: optax.sgd(learning_rate, 0.5), learning_rate=1)
 
@@ -67,6 +70,7 @@ def noisy(turn):
         (stateless(lambda turn: turn.weights - turn.gradient, takes_l1=True), "not exactly 0"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_promise_is_named(method, message):
     with pytest.raises(AssertionError, match=message):
         assert_method(method)

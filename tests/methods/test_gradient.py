@@ -50,6 +50,7 @@ def test_gd_descends_at_the_linear_rate():
         ({"momentum": "t/(t + 5)", "learning_rate": 0.5}, lambda t: t / (t + 5), 0.5),
     ],
 )
+@pytest.mark.slow_after_first
 def test_proximal_momentum(settings, beta, rate):
     w = previous = np.zeros(5)
     for t in range(20):

@@ -38,6 +38,7 @@ def textbook(degree):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("method", SOLVERS)
 @pytest.mark.parametrize("column", COLUMNS)
+@pytest.mark.slow_after_first
 def test_a_columns_offset_and_unit_do_not_change_the_estimators_slope(column, method, dtype):
     offset, unit = COLUMNS[column]
     with warnings.catch_warnings(action="error"):
@@ -49,6 +50,7 @@ def test_a_columns_offset_and_unit_do_not_change_the_estimators_slope(column, me
 
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("degree", [3, 4])
+@pytest.mark.slow
 def test_powers_of_a_year_get_their_weight_loss_and_standard_error(degree, standardize):
     config = {"data": {"polynomial": degree, "standardize": standardize}, "methods": SOLVERS}
     results, fit = gdlab.run(config, (YEARS, Y)), textbook(degree)
@@ -61,6 +63,7 @@ def test_powers_of_a_year_get_their_weight_loss_and_standard_error(degree, stand
 
 
 @pytest.mark.parametrize("gap", [True, False])
+@pytest.mark.slow
 def test_a_solver_that_stops_short_has_stalled_and_one_that_meets_a_tolerance_has_not(gap):
     plain = {"use": "lbfgs", "precondition": False}
     methods = [plain, plain | {"name": "loose", "tolerance": {"objective": 1}}]
@@ -69,6 +72,7 @@ def test_a_solver_that_stops_short_has_stalled_and_one_that_meets_a_tolerance_ha
     assert "lbfgs stalled short of the optimum" in results.manifest["notes"][0]
 
 
+@pytest.mark.slow
 def test_newton_reaches_the_optimum_of_a_years_powers_under_l1():
     config = {"data": {"polynomial": 3}, "model": {"l1": [0, 1e-12, 1e-9, 1e-6, 1e-3]}}
     runs = gdlab.run(config, (YEARS, Y)).runs
@@ -81,12 +85,14 @@ def logistic_loss(scores, labels):
 
 
 @pytest.mark.parametrize(("degree", "status"), [(3, "converged"), (6, "stalled")])
+@pytest.mark.slow
 def test_a_stall_is_found_under_a_loss_of_ones_own(degree, status):
     config = {"data": {"polynomial": degree}, "model": {"loss": logistic_loss}}
     assert gdlab.run(config, (YEARS, Y)).runs["status"].tolist() == [status]
 
 
 @pytest.mark.parametrize(("offset", "unit", "hard"), [(1e9, 1, True), (1.7e9, 86400, False)])
+@pytest.mark.slow
 def test_a_solver_has_converged_on_an_objective_only_at_its_minimum(offset, unit, hard):
     def objective(w):
         return logistic_loss(w[0] + w[1] * (offset + unit * DAYS), Y).mean()
@@ -99,6 +105,7 @@ def test_a_solver_has_converged_on_an_objective_only_at_its_minimum(offset, unit
     assert (runs["status"][arrived] != "stalled").all()
 
 
+@pytest.mark.slow
 def test_the_estimator_names_the_conditioning_where_float64_cannot_hold_the_fit():
     with pytest.warns(ConvergenceWarning, match="newton stalled.*ill-conditioning"):
         gdlab.LogisticRegression(0).fit(YEARS ** np.arange(1, 7), Y)
@@ -109,6 +116,7 @@ def test_the_estimator_is_not_misled_by_a_small_gradient():
         gdlab.LogisticRegression(0, method="gd").fit(1 + 1e-6 * DAYS[:, None], Y)
 
 
+@pytest.mark.slow
 def test_penalties_act_on_the_weights_of_dates_as_on_those_of_centred_columns():
     config = {"model": {"l2": 0.01, "l1": [0, 0.01]}}
     X = np.c_[DAYS, sample(200, 2)[0]]
@@ -119,6 +127,7 @@ def test_penalties_act_on_the_weights_of_dates_as_on_those_of_centred_columns():
 
 
 @pytest.mark.parametrize(("width", "classes"), [(340, 2), (1100, 2)])
+@pytest.mark.slow
 def test_a_date_among_sparse_columns(width, classes):
     X, y = sample(400, width, density=0.02, classes=classes)
     days = np.tile(DAYS, 2) + 5 * y
@@ -140,6 +149,7 @@ def test_equal_and_constant_columns_beside_a_date_change_nothing():
         close(expit(with_ones(X) @ weights), textbook(1).predict(), 1e-5)
 
 
+@pytest.mark.slow
 def test_only_ill_conditioned_runs_are_renamed_and_the_summary_says_what_changed():
     def run(X, **options):
         methods = [{"use": "lbfgs", **options}]

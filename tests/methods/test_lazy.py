@@ -52,6 +52,7 @@ def plain_run(name, A, y, run, intercept):
         (7, 2, {"intercept": False}, "reshuffle"),
     ],
 )
+@pytest.mark.slow
 def test_a_sweep_equals_plain_loops(name, size, classes, model, sampling):
     X, y = sample(N, WIDTH, density=0.02, classes=classes)
     method = {"use": name, "learning_rate": [0.05, 0.5], "batch_size": size, "sampling": sampling}
@@ -68,6 +69,7 @@ def test_a_sweep_equals_plain_loops(name, size, classes, model, sampling):
 
 @pytest.mark.parametrize("name", ["svrg", "saga"])
 @pytest.mark.parametrize(("dtype", "least"), [("float64", 1e-13), ("float32", 1e-5)])
+@pytest.mark.slow
 def test_the_factors_cost_no_precision_at_the_optimum(name, dtype, least):
     X, y = sample(N, WIDTH, density=0.02)
     config = {"model": {"l2": 0.05}, "epochs": 200, "dtype": dtype}

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 from tests import plain
 
 
+@pytest.mark.slow
 def test_a_sweep_with_large_hessians_on_every_device_finishes():
     """Batched LAPACK calls of this size hang JAX 0.10 when all devices make them at once."""
     X, y = plain.sample(400, 123)

@@ -106,6 +106,7 @@ def test_the_list_of_optimisers_is_whole():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", OPTIMISERS)
+@pytest.mark.slow_after_first
 def test_every_optimiser_equals_a_plain_loop(name):
     function = getattr(contrib if "contrib" in name else optax, name.rpartition(".")[2])
     taken = inspect.signature(function).parameters
@@ -141,6 +142,7 @@ def trained(method, steps=STEPS, **config):
 
 
 @pytest.mark.parametrize(("batch_size", "stored"), [(None, np.asarray), (300, sparse.csr_array)])
+@pytest.mark.slow
 def test_dpsgd_clips_each_rows_gradient(batch_size, stored):
     (X, y), clip = sample(n=2800, d=47, density=0.1), 0.7
     method = {"use": "optax.contrib.dpsgd", "l2_norm_clip": clip, "noise_multiplier": 0, "key": 0}
@@ -179,6 +181,7 @@ def noisy_by_hand():
         {"use": noisy_by_hand},
     ],
 )
+@pytest.mark.slow
 def test_an_optimisers_key_follows_the_seed(method):
     results = trained(method, seeds=5)
     ends = [tuple(weights_of(results, run)) for run in range(5)]
@@ -195,6 +198,7 @@ def test_sam_reports_no_adversarial_point_and_counts_its_passes(opaque):
     assert curve_of(results)["passes"].iloc[-1] == (2 if opaque else 3)
 
 
+@pytest.mark.slow
 def test_a_line_search_that_stores_its_gradient_trains_in_float32():
     def searching():
         search = optax.scale_by_backtracking_linesearch(9, store_grad=True)
@@ -237,6 +241,7 @@ COSINES = [
         (f"{{use: optax.sgdr_schedule, cosine_kwargs: {COSINES}}}", [0.1, 1, 0.5, 0.1, 2, 1]),
     ],
 )
+@pytest.mark.slow_after_first
 def test_mappings_and_lists_of_schedules_can_be_arguments(written, rates, tmp_path):
     config = tmp_path / "study.yaml"
     config.write_text(f"steps: 6\ngap: false\nmethods: [{{use: gd, learning_rate: {written}}}]")

@@ -43,6 +43,7 @@ def test_newton_takes_the_textbook_steps_and_finishes_quadratically():
         ("ijcnn1.trn.bz2", 0.1881201046409),
     ],
 )
+@pytest.mark.slow
 def test_published_optima(public_data, name, minimum):
     config = {"data": {"path": str(public_data(name))}, "model": {"l2": "1/n", "intercept": False}}
     runs = gdlab.run(BOTH | config).runs
@@ -80,18 +81,21 @@ SA_HEART = ["sbp", "tobacco", "ldl", "famhist", "obesity", "alcohol", "age"]
         ("bank.csv", {"label": "y"}, [-2.461834], 6, 0.240394973),
     ],
 )
+@pytest.mark.slow
 def test_the_default_method_gives_rs_weights(public_data, name, data, weights, digits, loss):
     results = gdlab.run({"data": {"path": str(public_data(name)), **data}, "gap": False})
     assert weights_of(results)[: len(weights)].round(digits).tolist() == weights
     assert results.runs["loss"][0] == pytest.approx(loss, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_weight_without_a_limit_leaves_the_others_right(public_data):
     results = gdlab.run({"data": {"path": str(public_data("endometrial.csv")), "label": "HG"}})
     assert weights_of(results)[[0, 2, 3]].round(5).tolist() == [4.30452, -0.04218, -2.90261]
     assert results.runs["status"][0] == "no_minimiser"
 
 
+@pytest.mark.slow
 def test_heart_scale_with_l1(public_data):
     methods = ["newton", "saga", "svrg", {"use": "gd", "nesterov": True, "steps": 2000}]
     data, model = {"path": str(public_data("heart_scale"))}, {"l1": "1/n", "intercept": False}
@@ -100,6 +104,7 @@ def test_heart_scale_with_l1(public_data):
     assert [np.count_nonzero(weights_of(results, run)) for run in range(4)] == [12] * 4
 
 
+@pytest.mark.slow
 def test_softmax_agrees_with_statsmodels():
     X, y = sample(n=200, classes=3)
     expected = sm.MNLogit(y, with_ones(X)).fit(disp=False, tol=1e-14).params
@@ -111,6 +116,7 @@ def test_softmax_agrees_with_statsmodels():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-13), ("float32", 1e-5)])
+@pytest.mark.slow
 def test_awkward_columns_and_far_starts_change_nothing(dtype, tolerance):
     X, y = sample()
     least = train((X, y), NEWTON).runs["objective"][0]
@@ -139,6 +145,7 @@ def rosenbrock(w):
     return 100 * (w[1] - w[0] ** 2) ** 2 + (1 - w[0]) ** 2
 
 
+@pytest.mark.slow
 def test_a_non_convex_objective():
     # The Hessian is indefinite at the second start.
     results = gdlab.run(BOTH | {"model": {"objective": rosenbrock, "init": [[-1.2, 1], [0, 5]]}})
@@ -146,12 +153,14 @@ def test_a_non_convex_objective():
     close(results.weights["weight"], 1, 1e-8)
 
 
+@pytest.mark.slow
 def test_the_other_smooth_losses():
     config = BOTH | {"model": {"loss": ["squared", "exponential"], "l2": 0.01, "init": "normal"}}
     assert (gdlab.run(config, data=sample()).runs["grad_norm"] < 1e-10).all()
 
 
 @pytest.mark.parametrize(("density", "classes"), [(0.05, 2), (0.05, 3), (1, 2)])
+@pytest.mark.slow
 def test_wide_data_needs_no_hessian(density, classes):
     X, y = sample(n=150, d=1100, density=density, classes=classes)
     results = train((X, y), NEWTON, model={"l2": 0.01, "l1": [0, 0.005]})
@@ -160,6 +169,7 @@ def test_wide_data_needs_no_hessian(density, classes):
     assert (results.runs["status"] == "converged").all()
 
 
+@pytest.mark.slow
 def test_a_sampled_hessian_is_given_up_where_it_misleads():
     X, y = sample(n=34_000, d=32)
     rare = X.copy()

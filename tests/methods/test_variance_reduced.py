@@ -26,6 +26,7 @@ def batches(size, sampling, steps):
 
 
 @pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.slow
 def test_svrg_follows_its_rule_and_counts_every_gradient(size):
     (drawn, scale), w = batches(size, "reshuffle", 130), np.zeros(5)
     passes = 0
@@ -44,6 +45,7 @@ def test_svrg_follows_its_rule_and_counts_every_gradient(size):
 @pytest.mark.parametrize(
     ("size", "sampling"), [*product([1, 16], ["reshuffle", "replacement"]), (150, "replacement")]
 )
+@pytest.mark.slow_after_first
 def test_saga_follows_its_rule_also_where_rows_repeat(size, sampling):
     (drawn, scale), w, table = batches(size, sampling, 130), np.zeros(5), np.zeros(N)
     for rows in drawn:
@@ -56,6 +58,7 @@ def test_saga_follows_its_rule_also_where_rows_repeat(size, sampling):
 
 @pytest.mark.parametrize("name", ["svrg", "saga"])
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow_after_first
 def test_the_default_step_reaches_a_gap_of_1e_12_with_exact_zeros(name, classes):
     config = {"model": {"l2": L2, "l1": [0, 0.05]}, "gap": True, "epochs": 150}
     results = train(sample(classes=classes), {"use": name}, **config)

@@ -25,6 +25,7 @@ def close(found, expected):
 @pytest.mark.parametrize(
     ("density", "classes", "centred"), [(0.1, 2, False), (0.1, 3, True), (1, 3, True), (1, 6, True)]
 )
+@pytest.mark.slow
 def test_gradient_and_hessian_of_blocks(density, classes, centred):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(9001, 19)) * (rng.random((9001, 19)) < density)

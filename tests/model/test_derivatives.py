@@ -53,6 +53,7 @@ def test_in_the_penalties_the_shares_and_the_weights_at_once(posed):
     close(found[3], plain.gradient(w, A[1:], y[1:], 0.3) + 0.2 * plain.penalised(np.sign(w)))
 
 
+@pytest.mark.slow
 def test_in_the_features():
     (X, y), w = plain.sample(), np.linspace(-1, 1, 4)
     design = Design(X, y, intercept=False)

@@ -11,6 +11,7 @@ from tests.plain import close, sample, with_ones
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("d", [5, 450])
+@pytest.mark.slow
 def test_constants_and_least_squares_match_numpy(storage, d):
     X, y = sample(600, d, density=0.3)
     X[:, 0] += 100

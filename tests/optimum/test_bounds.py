@@ -53,6 +53,7 @@ def assert_bounded(optimum, truth, slack=0.0):
 
 @given(problems(), st.sampled_from([0, 0, 1e-9, 1e-3, 10]), st.booleans(), st.integers(-17, 17))
 @settings(max_examples=30)
+@pytest.mark.slow
 def test_the_bound_holds_against_fifty_digits(problem, l2, exponential, power):
     X, y, options = problem
     exponential &= options["classes"] == 2
@@ -70,6 +71,7 @@ def test_the_bound_holds_against_fifty_digits(problem, l2, exponential, power):
 
 @given(problems(), st.sampled_from([0, 1e-2]), st.sampled_from([1e-3, 0.1]))
 @settings(max_examples=25)
+@pytest.mark.slow
 def test_under_l1_no_other_solver_gets_below_the_bound(problem, l2, l1):
     X, y, options = problem
     row, M, shares, penalised = written_out(X, y, **options)
@@ -187,6 +189,7 @@ def test_a_minimiser_among_margins_too_large_to_see_is_still_bounded():
     assert_bounded(optimum, plain.objective(weights, plain.with_ones(X), y), slack=1e-12)
 
 
+@pytest.mark.slow
 def test_a_nearly_separated_softmax_with_a_tiny_penalty_is_certified():
     config = {"model": {"l2": [1e-4, 1e-6, 1e-8]}, "methods": [{"use": "newton"}]}
     runs = gdlab.run(config, load_iris(return_X_y=True)).runs

@@ -27,6 +27,7 @@ def rows_of(path, **spec):
         ("ijcnn1.trn.bz2", 0.057632673, 0.1881201046409),
     ],
 )
+@pytest.mark.slow_after_first
 def test_libsvm_sets(public_data, name, smoothness, minimum):
     X, y = rows_of(public_data(name))
     optimum = optimum_of(X, y, 1 / len(y), intercept=False)
@@ -49,6 +50,7 @@ def test_heart_scale_with_l1(public_data):
     assert np.count_nonzero(optimum.minimiser) == 12
 
 
+@pytest.mark.slow
 def test_w8a_as_in_the_paper_on_random_reshuffling(public_data):
     X, y = rows_of(public_data("w8a"))
     l2 = Design(X, y, intercept=False).largest_eigenvalue / 4 / math.sqrt(len(y))

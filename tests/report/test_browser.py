@@ -31,7 +31,10 @@ PAGE = """({
     overflow: document.documentElement.scrollWidth > innerWidth,
 })"""
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH"),
+]
 
 
 class Browser:

@@ -13,6 +13,7 @@ from tests.report.studies import descent
 from tests.synthetic import run, stored
 
 
+@pytest.mark.slow
 def test_folds_and_test_rows_each_give_a_score_under_its_own_name():
     X, y = sample()
     config = {"data": {"folds": 3}, "model": {"l2": [0.01, 9]}, "methods": [{"use": "gd"}]}

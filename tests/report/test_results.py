@@ -72,6 +72,7 @@ def test_a_changed_file_is_kept_and_ranked_apart_in_a_real_folder(tmp_path):
     assert "different data" in both.summary()
 
 
+@pytest.mark.slow
 def test_features_that_the_last_config_dropped_are_ranked_apart_and_never_predict(tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{a},{b},{int(a * a + b * b > 1.4)}" for a, b in rng.normal(size=(100, 2))]

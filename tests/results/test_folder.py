@@ -83,6 +83,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("first_commit", [True, False])
 @pytest.mark.parametrize("fault", [Killed(), OSError(errno.ENOSPC, "No space left on device")])
+@pytest.mark.slow_after_first
 def test_a_fault_at_any_file_operation_leaves_all_of_a_commit_or_none(
     tmp_path, monkeypatch, fault, first_commit
 ):
@@ -139,6 +140,7 @@ def test_a_write_that_the_system_cuts_short_loses_nothing(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_readers_and_kill_9_never_meet_a_mixed_folder(tmp_path):
     saved = set()
     for round_, delay in enumerate(np.random.default_rng(0).uniform(0.2, 0.5, 3)):
@@ -155,6 +157,7 @@ def test_readers_and_kill_9_never_meet_a_mixed_folder(tmp_path):
         saved = set(last_steps(tmp_path))
 
 
+@pytest.mark.slow
 def test_two_processes_writing_at_once_lose_nothing(tmp_path):
     with writer(tmp_path, 0, 12) as one, writer(tmp_path, 12, 24) as other:
         assert (one.wait(60), other.wait(60)) == (0, 0)

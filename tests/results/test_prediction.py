@@ -209,6 +209,7 @@ def test_runs_that_have_no_model_are_refused():
         results.predict(X, results.runs["run_id"][0])
 
 
+@pytest.mark.slow
 def test_predicting_imports_neither_jax_nor_the_users_code():
     Path("mine.py").write_text("def loss(scores, labels):\n    return (scores - labels) ** 2\n")
     Path("train.csv").write_text(TABLE.format("no", "yes"))

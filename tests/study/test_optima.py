@@ -39,6 +39,7 @@ def test_gaps_are_objectives_less_the_optimum_and_within_its_bound(dtype):
         assert curve["gap"].min() >= 0 and curve["gap"].iloc[-1] == run["gap"]
 
 
+@pytest.mark.slow
 def test_each_fold_and_the_refit_have_their_own_optimum():
     config = {"data": {"folds": 3, "standardize": True}, "model": {"l2": [0.1, 0.01]}}
     runs = gdlab.run(config, data=(X * 50 + 9, Y)).runs
@@ -63,6 +64,7 @@ def test_stored_runs_get_their_gap_without_training_and_then_nothing_is_solved(
 
 
 @pytest.mark.parametrize("gap", [True, False])
+@pytest.mark.slow_after_first
 def test_separated_data_has_no_minimiser_except_for_the_perceptron(gap):
     methods = [{"use": "gd", "tolerance": 0.1}, {"use": "gd"}, {"use": "pla"}]
     results = gdlab.run({"steps": 2000, "gap": gap, "methods": methods}, data=(X, X[:, 0] > 0))

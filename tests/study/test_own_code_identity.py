@@ -249,6 +249,7 @@ def test_a_method_may_hold_a_constant_for_each_of_many_rows():
     assert run(1) == run(1) != run(2)
 
 
+@pytest.mark.slow
 def test_tracing_afresh_does_not_pile_up_traces(monkeypatch):
     def traces_after(calls):
         for _ in range(calls):
@@ -262,6 +263,7 @@ def test_tracing_afresh_does_not_pile_up_traces(monkeypatch):
     assert traces_after(2) + 20 > traces_after(20)
 
 
+@pytest.mark.slow
 def test_an_id_is_the_same_in_another_process_with_other_devices():
     coin = "jax.lax.cond(jax.random.bernoulli(turn.key), jnp.sum, jnp.linalg.norm, turn.weights)"
     text = SCALED.format(f"{coin} * jnp.linalg.solve(jnp.eye(5), turn.weights)")

@@ -112,6 +112,7 @@ def main():
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit():
     command = write(
         {
@@ -173,6 +174,7 @@ GD = {"use": "gd", "learning_rate": 1}
         ("reporting", signal.SIGTERM),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_ends_the_command_in_any_stage(stage, number):
     Path("mine.py").write_text(STUCK)
     Path("slow.py").write_text(
@@ -198,6 +200,7 @@ def test_a_signal_ends_the_command_in_any_stage(stage, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_in_training_saves_the_step_that_the_next_command_names(number):
     command = write(study(steps=2_000_000_000))
     # A slow machine must not have its save cut short.
@@ -330,6 +333,7 @@ def test_an_interrupted_copy_never_replaces_a_finished_run(calls):
 
 
 @pytest.mark.parametrize("changed", ["data", "code"])
+@pytest.mark.slow_after_first
 def test_changed_data_or_code_is_never_reused_discarded_or_pooled(changed, calls):
     source = "import optax\ndef mine(learning_rate):\n    return optax.sgd(learning_rate, {})\n"
     Path("mine.py").write_text(source.format(0.5))
@@ -352,6 +356,7 @@ def test_changed_data_or_code_is_never_reused_discarded_or_pooled(changed, calls
     assert calls.steps[0] == 200
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing():
     """On a real file system of 1 MB, which only this test's own process sees."""
     Path("disk").mkdir()
@@ -408,6 +413,7 @@ def main():
     assert_same_tables("out", "unbroken")
 
 
+@pytest.mark.slow
 def test_two_commands_on_one_folder_take_turns():
     commands = [write(study(rates), f"{rates[0]}.yaml") for rates in ([1, 2], [2, 3])]
     with store.Folder("out"):

@@ -61,6 +61,7 @@ def test_revising_a_method_renames_its_runs_alone(monkeypatch):
     assert planned("sgd").id == before[1].id
 
 
+@pytest.mark.slow
 def test_under_model_n_is_the_total_weight():
     results = gdlab.run({"model": {"l2": "1/n"}, "gap": False}, (X, Y), row_weights=COUNTS)
     peer = LogisticRegression(C=1, tol=1e-12).fit(X.repeat(COUNTS, 0), Y.repeat(COUNTS))

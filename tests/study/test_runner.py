@@ -199,6 +199,7 @@ def test_a_methods_argument_does_not_hide_the_models_key_of_that_name():
     assert runs["l2"].tolist() == [0.01, 0.01, 1, 1] and runs["method.l2"].tolist() == [0, 0.1] * 2
 
 
+@pytest.mark.slow
 def test_folds_rank_a_sweep_over_features_together_in_a_folder(tmp_path):
     config = {"data": {"folds": 2, "standardize": [True, False], "test": 0.2}, "gap": False}
     results = gdlab.run(config | {"methods": [GD]}, data=DATA, out=tmp_path, report=False)

@@ -51,6 +51,7 @@ def until_filled(config, data, folder, monkeypatch, products):
 
 
 @pytest.mark.parametrize("model", [{"l2": 1e-5}, {"l2": [1e-3, 1e-5]}])
+@pytest.mark.slow_after_first
 def test_commands_that_are_each_too_short_fill_the_gap_between_them(
     model, budgets, tmp_path, monkeypatch
 ):

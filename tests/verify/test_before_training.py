@@ -69,6 +69,7 @@ def test_a_wrong_rule_in_your_own_code_stops_the_run(model, data, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_check_command_finds_the_same():
     [section] = check_study(load_study(GD | {"model": {"loss": seven_times}}), DENSE)
     [slopes] = [check for check in section.checks if check.name == "slope of a row"]

@@ -39,6 +39,7 @@ def failed(arrays=None, **config):
     return {name: check for name, check in checks(arrays, **config)[0].items() if not check.ok}
 
 
+@pytest.mark.slow
 def test_every_route_and_kind_of_point_is_covered():
     found, section = checks(dense(n=2500), model={"l2": [0, 0.1]}, data={"standardize": True})
     assert section.ok, found
@@ -60,12 +61,14 @@ def test_every_route_and_kind_of_point_is_covered():
     assert all(abs(test.slope - 2) < 0.1 for _, test in found["gradient, Taylor remainder"].curves)
 
 
+@pytest.mark.slow
 def test_softmax_on_centred_sparse_rows_in_float32():
     config = {"data": {"standardize": True}, "dtype": "float32", "model": {"reduction": "sum"}}
     _, section = checks(wide(3), methods=[SGD], **config)
     assert section.ok and "sparse" in section.title and "3 classes" in section.title
 
 
+@pytest.mark.slow
 def test_row_weights_folds_and_a_tolerance(tmp_path):
     X, y = dense()
     rows = np.c_[X, np.arange(60) % 4, y]
@@ -84,6 +87,7 @@ def exponential(scores, labels):
 
 
 @pytest.mark.parametrize("loss", [hinge, exponential])
+@pytest.mark.slow
 def test_a_users_right_loss_passes(loss):
     assert not failed(dense(), model={"loss": loss}, data={"standardize": True})
 
@@ -111,6 +115,7 @@ def valley(w):
     return (w[0] * jnp.exp(w[1]) - 2 * w[1] * jnp.exp(-w[0])) ** 2
 
 
+@pytest.mark.slow
 def test_an_objective_passes_and_one_with_a_stopped_gradient_fails():
     assert not failed(model={"objective": valley, "init": [1, 1], "l2": 0.1})
     model = {"objective": lambda w: jnp.sum(w * jax.lax.stop_gradient(w)), "init": [1, 2]}
@@ -161,6 +166,7 @@ def test_an_epoch_that_repeats_a_row_fails(monkeypatch):
     assert [name[:13] for name in failed(dense())] == ["engine: epoch"]
 
 
+@pytest.mark.slow
 def test_the_lazy_sparse_update_passes_until_it_is_broken(breaking):
     config = {"methods": [SGD], "model": {"l2": [0.1, 1e-3]}}
     found, section = checks(wide(), **config)

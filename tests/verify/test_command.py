@@ -45,6 +45,7 @@ def check(tmp_path, monkeypatch, capsys):
     return call
 
 
+@pytest.mark.slow
 def test_with_no_config_it_passes_and_saves_a_record_and_a_plot(check):
     done = check("--out", "checked")
     assert done.status == 0 and "569 dense rows" in done.out and "FAIL" not in done.out
@@ -53,6 +54,7 @@ def test_with_no_config_it_passes_and_saves_a_record_and_a_plot(check):
     assert Path("checked/taylor.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_a_failed_check_exits_with_1(check, monkeypatch):
     monkeypatch.setattr(closed_form, "signed_residuals", lambda z, y: y * closed_form.sigmoid(z))
     done = check("small.yaml", "model.l2=0.5", "--csv")
@@ -61,6 +63,7 @@ def test_a_failed_check_exits_with_1(check, monkeypatch):
     assert [row["check"] for row in rows if row["result"] == "FAIL"] == ["gradient, labels ±1"]
 
 
+@pytest.mark.slow
 def test_a_class_gets_a_row_each_whatever_its_files_do(check, monkeypatch):
     monkeypatch.chdir("class")
     done = check("../small.yaml", "--gradient", "*.py:grad", "late.py:grad", "--csv")

@@ -52,6 +52,7 @@ def design_of(X, y):
     return Design(X[:, 1:].astype(np.float64), y.astype(int))
 
 
+@pytest.mark.slow
 def test_a_hand_written_logistic_gradient(dtype):
     for seed in range(1000):
         X, y, _, l2 = badly_scaled(seed, dtype, rows=2 + seed % 199, columns=1 + seed % 7)
@@ -62,6 +63,7 @@ def test_a_hand_written_logistic_gradient(dtype):
             assert not exercise.judge({0: found * (1 + 1e-6)}, strict=True).ok, seed
 
 
+@pytest.mark.slow_after_first
 def test_check_gradient(dtype):
     def check(X, y, w, l2, factor):
         def f(w):
@@ -78,6 +80,7 @@ def test_check_gradient(dtype):
             assert not check(*problem, 1 + 1e-6).ok, seed
 
 
+@pytest.mark.slow_after_first
 def test_the_three_routes(dtype):
     with numerics():
         for seed in FEWER:

@@ -25,6 +25,7 @@ def check(gradient, w=W):
 
 
 @pytest.mark.parametrize("w", [W, 0 * W, 300 * W, W.astype(np.float32), list(W), [1, 0, 2, 0, -1]])
+@pytest.mark.slow_after_first
 def test_a_right_gradient_passes(w):
     report = check(planted.right, w)
     assert report.ok and report, report
@@ -45,6 +46,7 @@ SHOWS_AT = {"overflow": 1000 * W, "kink": 0 * W}
 
 
 @pytest.mark.parametrize("gradient", planted.PLANTED, ids=lambda f: f.__name__)
+@pytest.mark.slow_after_first
 def test_a_planted_mistake_is_caught_and_named(gradient):
     kind = planted.PLANTED[gradient]
     report = check(gradient, SHOWS_AT.get(kind, W))
@@ -69,6 +71,7 @@ def test_a_mistake_that_hides_at_x_is_found_around_it():
 
 @settings(max_examples=10)
 @given(st.integers(0, 4), st.floats(-6, 2), st.sampled_from([-1, 1]))
+@pytest.mark.slow
 def test_one_wrong_coordinate_is_named_however_small_its_error(i, exponent, sign):
     factors = 1 + sign * 10**exponent * (np.arange(5) == i)
     report = check(lambda *arrays: factors * planted.right(*arrays))
@@ -116,6 +119,7 @@ HARD = {
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", HARD)
+@pytest.mark.slow_after_first
 def test_awkward_functions_raise_no_false_alarm_and_hide_no_mistake(name, dtype):
     f, gradient, x = HARD[name]
     x = x.astype(dtype)
