@@ -60,7 +60,7 @@ def ours(steps: int, batch_size: int | None, differentiated: bool, data: Any, sc
     import gdlab
 
     jax.config.update("jax_enable_x64", True)
-    if not _on_device:
+    if "problem" not in _on_device:
         _on_device["problem"] = gdlab.make_problem(*data, l2=L2)
     program = _our_program(steps, batch_size, differentiated)
     found = np.asarray(program(_rate(batch_size, scale), _on_device["problem"]))
@@ -75,7 +75,7 @@ def theirs(
     from experiments.benchmarks import by_hand
     from gdlab.engine.sampling import Sampler
 
-    if not _on_device:
+    if "all" not in _on_device:
         batches = None
         if batch_size:
             batches = Sampler(len(data[1]), batch_size, "reshuffle", 0).batches(0, steps)

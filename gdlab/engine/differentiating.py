@@ -26,7 +26,7 @@ from gdlab.engine.loop import Clock, LoopState
 from gdlab.engine.plan import Plan
 from gdlab.errors import InputError
 from gdlab.model.derivatives import sparing_jvp
-from gdlab.model.features.entries import Entries
+from gdlab.model.features.plain_sparse import PlainSparse
 from gdlab.model.features.sparse import Sparse
 from gdlab.model.hints import HINTED, equations
 from gdlab.model.posed import PosedProblem
@@ -89,7 +89,7 @@ def plain(problem: PosedProblem) -> PosedProblem:
     if (rows := problem.rows) is None:
         return problem
     features: Any = (
-        Entries.of(rows.features) if isinstance(rows.features, Sparse) else rows.features
+        PlainSparse.of(rows.features) if isinstance(rows.features, Sparse) else rows.features
     )
     return replace(problem, rows=_RecomputedRows(features, rows.labels, rows.shares))
 
