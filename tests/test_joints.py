@@ -1,5 +1,6 @@
 """A penalty, a measure, a sampling and a loss of the user's, in `train` and in a study."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,7 +8,10 @@ from scipy import optimize, sparse
 
 import gdlab
 from gdlab import methods
+from gdlab.check.checking import check_study
+from gdlab.config.study import load_study
 from gdlab.engine.measures import MEASURES
+from gdlab.errors import GradientMismatch
 from gdlab.model.penalties import PENALTIES
 from tests import plain
 from tests.plain import close
@@ -163,6 +167,42 @@ def test_an_edit_to_any_joint_renames_its_runs():
     assert len({each["run_id"] for each in seen}) == len({each["mine"] for each in seen}) == 4
 
 
+@jax.custom_jvp
+def miswritten(weights):
+    return jnp.sum(weights**2)
+
+
+miswritten.defjvps(lambda tangent, _, weights: -2 * weights @ tangent)
+
+
+def test_a_penalty_with_a_wrong_slope_stops_a_study_and_fails_the_check():
+    config = {"model": {"penalty": miswritten}, "methods": [GD], "steps": 1}
+    with pytest.raises(GradientMismatch, match="gives model.penalty a slope of"):
+        gdlab.run(config, (X, Y))
+    (section,) = check_study(load_study(config), (X, Y))
+    assert [each.name for each in section.checks if not each.ok] == ["slope of model.penalty"]
+
+
+def lasso(weights):
+    return jnp.abs(weights).sum() / 10
+
+
+def test_a_plain_penalty_with_a_kink_is_for_descent_alone():
+    problem = gdlab.make_problem(X, Y, penalty=lasso, init=np.ones(5))
+    expected = 1 - 0.5 * (plain.gradient(np.ones(5), A, Y) + plain.penalised(np.ones(5)) / 10)
+    close(gdlab.train(problem, methods.gd(0.5), steps=1).weights, expected)
+    with pytest.raises(gdlab.InputError, match="proximal map"):
+        gdlab.train(problem, methods.lbfgs())
+
+
+@pytest.mark.slow
+def test_the_report_draws_the_held_out_loss_against_a_penaltys_strength(tmp_path):
+    model = {"penalty": {"use": "nonconvex", "strength": [0.001, 0.01, 0.1]}}
+    config = {"data": {"test": 0.25}, "model": model, "methods": [GD], "steps": 5}
+    gdlab.run(config, (X, Y), out=tmp_path / "out")
+    assert len(list(tmp_path.glob("out/figures/*strength*.png"))) == 1
+
+
 def loss(weights, problem):
     return weights[0]
 
@@ -182,6 +222,12 @@ def all_weights(weights, problem):
         ({"model": {"penalty": {"use": GROUP, "strength": 1}}, "methods": ["newton"]}, "but l1"),
         ({"model": {"penalty": {"use": GROUP, "strength": 1}}, "methods": ["lbfgs"]}, "proximal"),
         ({"model": {"penalty": jnp.sum}, "methods": ["gd"]}, "curvature is not known"),
+        ({"model": {"penalty": lasso}, "methods": ["newton"]}, "needs a smooth penalty"),
+        ({"model": {"penalty": lambda w: jnp.linalg.norm(w)}}, "gradient is NaN"),
+        ({"model": {"penalty": lambda w: None}}, "a scalar, not None"),
+        ({"model": {"penalty": gdlab.Penalty(lasso, lasso)}}, r"takes \(weights, rate\)"),
+        ({"measures": [lasso]}, r"takes \(weights, problem\)"),
+        ({"methods": [{"use": "sgd", "sampling": lasso}]}, r"takes \(rng, n, shape\)"),
         ({"measures": ["wieght_norm"]}, "measures: .*Did you mean 'weight_norm'"),
         ({"measures": [loss]}, "cannot be named 'loss'"),
         ({"measures": [all_weights]}, "must return one number"),

@@ -12,10 +12,12 @@ from gdlab import words
 from gdlab.config.study import Study
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import numerics
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
+from gdlab.errors import GradientMismatch
 from gdlab.methods.lazy import Iterate
 from gdlab.model.hints import FOR_CPU
 from gdlab.study.cases import Case
+from gdlab.study.check_first import check_penalties
 from gdlab.study.device_choice import devices_for
 from gdlab.study.driving import LatestData
 from gdlab.study.grouping import Job, plan_jobs
@@ -45,7 +47,7 @@ def _is_lazy(job: Job) -> bool:
     group, centred = job.group, any(case and case.centred for case in job.cases)
     only_l2 = group.penalties_with(0).keys() <= {"l2"}
     sparse_steps = group.form.sparse and group.batch_size and only_l2 and not centred
-    return bool(sparse_steps) and isinstance(probe(group).state, Iterate)
+    return bool(sparse_steps) and isinstance(traits_of(group).state, Iterate)
 
 
 @dataclass
@@ -54,7 +56,7 @@ class _Problem:
 
     def __post_init__(self) -> None:
         # Polyak's step would need the optimum to be solved for first.
-        self.first = min(self.jobs, key=lambda job: probe(job.group).method.needs_optimum)
+        self.first = min(self.jobs, key=lambda job: traits_of(job.group).method.needs_optimum)
         self.case = self.first.cases[0]
         self.data = LatestData()
         self._subjects: dict[Case | None, engine.Subject] = {}
@@ -91,8 +93,16 @@ class _Problem:
         with ThreadPoolExecutor(1) as pool:
             own = pool.submit(without_the_engine)
             of_engine = self._engine_checks(alone, points)
-            checks = own.result() + of_engine
+            checks = own.result() + of_engine + self._penalty_checks()
         return Section(self._title(l2), [point.name for point in points], _merged(checks))
+
+    def _penalty_checks(self) -> list[Check]:
+        name, against = "slope of model.penalty", "the penalty's values"
+        try:
+            errors = check_penalties(self.jobs)
+        except GradientMismatch as mismatch:
+            return [Check(name, against, False, diagnosis=str(mismatch).partition(" Nothing")[0])]
+        return [Check(name, against, True, note=f"error {max(errors):.1e}")] if errors else []
 
     def _engine_checks(self, alone: DeviceData, points: Sequence[ProbePoint]) -> list[Check]:
         distinct: dict[Any, Job] = {}

@@ -9,7 +9,7 @@ from scipy import sparse
 from gdlab.api import run
 from gdlab.config.study import load_study
 from gdlab.engine.devices import choose_devices, numerics
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
 from gdlab.errors import InputError
 from gdlab.report.results import Results
 from gdlab.study.grouping import groups_of
@@ -106,7 +106,7 @@ def _keeps_its_objective(entry: dict[str, Any], data: Any) -> bool:
     with numerics():
         planner = Planner(load_study({"methods": [entry], "model": {"l2": L2}}), data)
         groups = groups_of([planner.runs()[0].resolved], choose_devices("cpu", 0, 0))
-        return any(probe(group).method.evaluated for group in groups.values())
+        return any(traits_of(group).method.evaluated for group in groups.values())
 
 
 def _require_true_stops(train: Callable[[list[dict[str, float]]], Results]) -> None:

@@ -1,6 +1,6 @@
 """Whether a config's keys suit the function that they are passed to."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from inspect import Parameter, signature
 from typing import Any
 
@@ -32,7 +32,32 @@ def check_arguments(
             raise InputError(f"this function needs `{each.name}`.", key)
 
 
-def check_penalty_arguments(function: Callable[..., Any], names: Collection[str]) -> None:
-    """The first parameter takes the weights, and the others these numbers."""
-    parameters = list(signature(function).parameters.values())[1:]
-    check_arguments(parameters, names, "model.penalty", ["use"])
+def check_penalty_arguments(penalty: Any) -> None:
+    """Whether a `Penalty`'s functions take the weights and its numbers."""
+    parameters = list(signature(penalty.function).parameters.values())[1:]
+    check_arguments(parameters, penalty.numbers, "model.penalty", ["use"])
+    if penalty.proximal_map:
+        check_takes(
+            penalty.proximal_map,
+            ("weights", "rate"),
+            "a proximal map",
+            "model.penalty",
+            penalty.numbers,
+        )
+
+
+def check_takes(
+    function: Callable[..., Any],
+    first: Sequence[str],
+    what: str,
+    key: str,
+    named: Iterable[str] = (),
+) -> None:
+    """Refuses a function that cannot be called with so many arguments, and then those named."""
+    try:
+        signature(function).bind(*first, **dict.fromkeys(named))
+    except TypeError:
+        wanted, found = ", ".join([*first, *named]), signature(function)
+        raise InputError(f"{what} takes ({wanted}), but this one takes {found}.", key) from None
+    except ValueError:  # it is compiled, and has no signature
+        pass

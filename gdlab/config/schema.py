@@ -176,7 +176,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
     fields = {
         "use": Field(lambda value, key: find_function(value, folder, key)),
         "batch_size": Field(Number(1, whole=True, names=_OF_MODEL)),
-        "sampling": Field(partial(_sampling, folder), "reshuffle"),
+        "sampling": Field(partial(_sampling, folder), "reshuffle", nested=_sampling_with_arguments),
         "learning_rate": Field(_rate, nested=partial(_call_sweep, folder)),
     }
     own = (*fields, *_BUDGETS, "tolerance", "name")
@@ -204,6 +204,10 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
         )
 
     return sweeps.crossed(read_fields(fields, values, key) | arguments, build)
+
+
+def _sampling_with_arguments(values: dict[str, Any], key: str, column: str) -> Sweep:
+    raise InputError("a sampling takes no arguments. Write its name, or FILE.py:FUNC.", key)
 
 
 def _sampling(folder: Path, value: Any, key: str) -> str | Plugin:

@@ -14,7 +14,7 @@ from gdlab.config.fields import Field, Number, expected, flag, section, text, ti
 from gdlab.config.settings import Setting, measure_name
 from gdlab.engine.budget import DEFAULT_EPOCHS, DEFAULT_RECORD
 from gdlab.errors import InputError, unknown_name
-from gdlab.results.conventions import MEASURES
+from gdlab.results.conventions import FIXED_MEASURES
 
 MAX_RUNS = 1_000_000
 MAX_METHODS = 1000
@@ -89,7 +89,7 @@ def load_study(
         settings = _settings(values, folder, len(seeds))
         if options["select"] is not None:
             own = dict.fromkeys(measure_name(x) for each in settings for x in each.measures or ())
-            word(*MEASURES, *own, "step", "passes", "seconds")(options["select"], "select")
+            word(*FIXED_MEASURES, *own, "step", "passes", "seconds")(options["select"], "select")
     return Study(
         name,
         tidy(values),

@@ -23,7 +23,7 @@ from gdlab.data.rows import Examples, Split
 from gdlab.data.spec import DataSpec
 from gdlab.engine import hosts
 from gdlab.engine.devices import choose_devices
-from gdlab.engine.groups import Form, probe
+from gdlab.engine.groups import Form, traits_of
 from gdlab.model.design import Design
 from gdlab.model.features.layout import Layout, choose_layout
 from gdlab.study.cases import Case, DataCache, DataSource
@@ -46,7 +46,7 @@ def choose_planner(study: Study, arrays: Any, row_weights: Any) -> Planner:
         planner = _PartPlanner(study)
         resolved = list(dict.fromkeys(run.resolved for run in planner.runs()))
         for each, group in groups_of(resolved, choose_devices("cpu", 0, 0)).items():
-            method, use = probe(group).method, each.setting.method.use
+            method, use = traits_of(group).method, each.setting.method.use
             _require(group.batch_size is None, f"{use} draws batches")
             _require(method.splits_rows and not method.needs_optimum, f"{use} needs all rows")
     except NeedsAllRows as reason:

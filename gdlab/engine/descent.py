@@ -130,6 +130,7 @@ class Descent:
                 value, gradient = problem.value_and_gradient(weights)
                 known = (value, gradient) if weights is progress.weights else None
             else:
+                # Within an epoch the answer is not used, so any values of these shapes will do.
                 value, gradient = lax.cond(
                     at_epoch, problem.value_and_gradient, lambda w: (w.sum(), w), weights
                 )

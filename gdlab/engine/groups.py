@@ -91,7 +91,7 @@ class Traits(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def probe(group: Group) -> Traits:
+def traits_of(group: Group) -> Traits:
     """Traces one step without compiling it, so that a method's faults show before any work."""
     form = group.form
     method, traced, progress = _traced(group, form, form.layout and row_shapes(form.layout))
@@ -115,7 +115,7 @@ def reads_only_sums(group: Group) -> bool:
     """Whether the method could have promised `splits_rows`."""
     try:
         traced = _traced(group, replace(group.form, function=jnp.sum), _UnreadableRows())[1]
-    except Exception:  # `probe` has shown that it has no other fault
+    except Exception:  # `traits_of` has shown that it has no other fault
         return False
     return not traced.effects  # each device would repeat a print
 

@@ -41,7 +41,7 @@ class LoopState(NamedTuple):
         return cls(t, jnp.zeros((), int), progress, ending, jax.tree.map(blank, ending.last))
 
 
-def advance(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopState:
+def to_the_stop(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopState:
     """Trains until the clock's stop."""
     return lax.while_loop(
         lambda state: state.t < clock.stop, lambda state: to_next_event(runs, clock, state), state
@@ -53,6 +53,7 @@ def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> Loop
     t, recorded, progress, ending, snapshots = state
     at_record = clock.records[recorded] == t
     at_epoch = may_stop(runs) & (t > 0) & (t % clock.epoch == 0)
+    # `known` is any value and gradient that looking has computed, which the next step reuses.
     snapshot, ending, known = runs.look(progress, ending, t, at_record, at_epoch)
 
     def written(every: Array, one: Array) -> Array:

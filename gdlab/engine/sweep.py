@@ -1,4 +1,4 @@
-"""Many runs at once: a `Descent`, mapped over one device's share of a tile.
+"""Many runs at once: a `Descent`, mapped over one device's part of a tile.
 
 A tile is a grid of runs. Each line of it is a stream, whose runs see the same data and the same
 batches, which makes their step a matrix product. All runs share the step counter, so the loops are
@@ -107,4 +107,5 @@ class Sweep:
         runs_first = [leaf for leaf, axis in leaves if axis == 0]
         at = t - self.batches.first_step
         nothing = prefetch(self.data, self.batches.rows, at, runs_first, self.grid.rank)
+        # XLA drops a read whose result goes unused, and adding this False changes nothing.
         return progress._replace(extra_passes=progress.extra_passes + nothing)

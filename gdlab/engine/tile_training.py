@@ -1,30 +1,29 @@
 """Trains one tile in calls of a fraction of a second, between which the host can save or stop."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
-from gdlab.engine import loop, nans
+from gdlab.engine import nans
 from gdlab.engine.curves import Curves
 from gdlab.engine.descent import RUNNING, Batches, Descent, Ending, Progress, Snapshot
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import Placement, fetch
-from gdlab.engine.groups import Group, probe
-from gdlab.engine.loop import Clock, LoopState
-from gdlab.engine.mapping import RunMap
+from gdlab.engine.groups import Group, traits_of
+from gdlab.engine.loop import Clock
 from gdlab.engine.measurer import Measurer
 from gdlab.engine.programs import Jit
 from gdlab.engine.replay import one_part, stop_at_nans
 from gdlab.engine.sampling import Sampler
-from gdlab.engine.sweep import RunNumbers, Sweep
+from gdlab.engine.sweep import RunNumbers
+from gdlab.engine.tile_programs import Streams, tile_programs
 from gdlab.methods.seeding import is_typed_key
 from gdlab.model import hints
 from gdlab.model.features.memory import aligned_zeros
-from gdlab.model.problem import Problem
 from gdlab.system.blas import one_blas_thread
 from gdlab.system.cores import cores, side_by_side
 
@@ -58,30 +57,6 @@ class Tile:
     timed: bool = False
 
 
-@lru_cache(maxsize=128)
-def _compiled(group: Group, placement: Placement, runs: int, small_steps: bool) -> tuple[Jit, Jit]:
-    """The programs that give a tile's first states and that advance it. Each device has a share."""
-
-    def first_states(data: Problem, _: None, streams: tuple[RunNumbers, Any]) -> Any:
-        grid = RunMap(streams[1].shape[:2], placement.stacked)
-        data, _, numbers, weights = grid.enter(group.set_up(data), None, *streams)
-        return grid.restore(Sweep(group.build, grid, data, numbers).first_state(weights))
-
-    def advance(data: Problem, times: tuple[Any, Clock], streams: Any, state: Any) -> Any:
-        (start, clock), grid = times, RunMap(streams[2].weights.shape[:2], placement.stacked)
-        batches, numbers, progress, ending = streams
-        data, batches, numbers, progress, ending = grid.enter(
-            group.set_up(data), batches, numbers, progress._replace(state=state), ending
-        )
-        batches = batches and batches._replace(first_step=start)
-        sweep = Sweep(group.build, grid, data, numbers, batches, small_steps)
-        after = loop.advance(sweep, clock, LoopState.at(start, progress, ending, clock))
-        return grid.restore((after.progress, after.ending, after.snapshots))
-
-    options = hints.cpu_options(small_steps, runs * group.form.sparse)
-    return placement.spread(first_states), placement.spread(advance, options)
-
-
 class TileTraining:
     """A tile on its way. Call `advance` until it is `done`, and then read its `curves`."""
 
@@ -92,26 +67,28 @@ class TileTraining:
         group, placement = tile.group, tile.placement
         self.total = int(tile.records[-1])
         self.step, self.seconds = 0, 0.0
-        self.pace = 1  # steps in a call
+        self.pace = 1  # the steps of the next call, which grow until a call takes long enough
         self._going = np.ones(len(tile.weights), bool)  # the streams that still need batches
         self.grid = streams, runs = tile.weights.shape[:2]
         flat = tile.weights.reshape(streams * runs, *tile.weights.shape[2:])
         self.curves = Curves.blank(flat, len(tile.records), tile.keeps_iterates, group.form.columns)
-        expected = SOLVER_RECORDS if probe(group).method.solved else len(tile.records)
+        expected = SOLVER_RECORDS if traits_of(group).method.solved else len(tile.records)
         points = streams * runs * min(expected, len(tile.records))
         self.measurer = Measurer(group.form, placement, streams, tile.devices, points)
         if self.measured:
             self.measurer.compile_ahead(data, tile.numbers.penalties)
-        self.slots = _capacity(len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS)
+        self.most_snapshots = _capacity(
+            len(tile.records), SNAPSHOT_BYTES // flat.nbytes, MOST_SNAPSHOTS
+        )
 
         self._small_steps = placement.platform == "cpu" and _has_small_steps(tile)
         self.numbers, weights, zeros, running = placement.put_streams(
             (tile.numbers, tile.weights, np.zeros(self.grid), np.full(self.grid, RUNNING))
         )
-        if jax.tree.leaves(probe(group).state):
+        if jax.tree.leaves(traits_of(group).state):
             state = self._programs()[0](data.on(placement), None, (self.numbers, weights))
         else:
-            state = probe(group).state
+            state = traits_of(group).state
         counts = placement.put_streams(np.zeros(self.grid, int)) if group.own_code else None
         self.progress = Progress(weights, state, zeros, counts)
         self.ending = Ending(running, Snapshot(weights, zeros))
@@ -131,7 +108,7 @@ class TileTraining:
         first = int(np.searchsorted(records, start))
         stop = min(start + self.pace, start + self._most_steps(), self.total + 1)
         # A timed run ends its calls at recorded steps, so that the clock is read there.
-        beyond = first + (int(records[first] == start) if self.tile.timed else self.slots)
+        beyond = first + (int(records[first] == start) if self.tile.timed else self.most_snapshots)
         if beyond < len(records):
             stop = min(stop, int(records[beyond]))
         stopped_at, snapshots = self._call(stop)
@@ -179,41 +156,46 @@ class TileTraining:
     @one_blas_thread()
     def _call(self, stop: int) -> tuple[np.ndarray, Snapshot]:
         tile = self.tile
-        records = np.full(self.slots + 1, NEVER)
-        coming = tile.records[np.searchsorted(tile.records, self.step) :][: self.slots]
+        records = np.full(self.most_snapshots + 1, NEVER)
+        coming = tile.records[np.searchsorted(tile.records, self.step) :][: self.most_snapshots]
         records[: len(coming)] = coming
         clock = Clock(*np.array([stop, self.total, tile.epoch]), records)  # type: ignore[call-arg]
         start, batches = np.int64(self.step), self._batches(stop)
 
-        def advance(stop: int, state: Any) -> tuple[Progress, Ending, Snapshot]:
-            # The state is passed apart so that the call can reuse its memory, and need not copy it.
-            streams = batches, self.numbers, self.progress._replace(state=None), self.ending
+        def train_until(stop: int, state: Any) -> tuple[Progress, Ending, Snapshot]:
+            streams = Streams(
+                batches, self.numbers, self.progress._replace(state=None), self.ending
+            )
             times = start, clock._replace(stop=np.int64(stop))
-            return self._advance(self.data.on(tile.placement), times, streams, state)
+            arguments = self.data.on(tile.placement), times, streams, state
+            return self._training_program(arguments)(*arguments)
 
         if nans.watched():
-
-            def trial(stop: int) -> tuple[Progress, Ending]:
-                return advance(stop, jax.tree.map(jax.numpy.copy, self.progress.state))[:2]
-
-            def descent_at(stream: int, run: int) -> Descent:
-                data = one_part(self.data.train, stream if tile.placement.stacked else ())
-                own = batches and one_part(batches, stream)._replace(first_step=start)
-                numbers = one_part(self.numbers, (stream, run))
-                return numbers.descent(tile.group.build, tile.group.set_up(data), own)
-
-            stop_at_nans(range(self.step, stop), self.progress, trial, descent_at)
-        self.progress, self.ending, snapshots = advance(stop, self.progress.state)
+            self._stop_at_nans(range(self.step, stop), batches, train_until)
+        self.progress, self.ending, snapshots = train_until(stop, self.progress.state)
         return fetch((self.ending.stopped_at, snapshots if stop > records[0] else None))
 
     def _programs(self) -> tuple[Jit, Jit]:
-        return _compiled(self.tile.group, self.tile.placement, self.grid[1], self._small_steps)
+        return tile_programs(self.tile.group, self.tile.placement, self.grid[1], self._small_steps)
 
-    def _advance(self, *arguments: Any) -> tuple[Progress, Ending, Snapshot]:
+    def _training_program(self, arguments: tuple[Any, ...]) -> Jit:
         if self._small_steps and hints.NEEDS_HINT and not self._programs()[1].compiles(*arguments):
             # Before 0.12, only compiling shows that XLA cannot put some product in a kernel.
             self._small_steps = False
-        return self._programs()[1](*arguments)
+        return self._programs()[1]
+
+    def _stop_at_nans(self, steps: range, batches: Any, train_until: Callable[..., Any]) -> None:
+        group, stacked = self.tile.group, self.tile.placement.stacked
+
+        def trial(stop: int) -> tuple[Progress, Ending]:
+            return train_until(stop, jax.tree.map(jax.numpy.copy, self.progress.state))[:2]
+
+        def descent_at(stream: int, run: int) -> Descent:
+            data = group.set_up(one_part(self.data.train, stream if stacked else ()))
+            own = batches and one_part(batches, stream)._replace(first_step=steps.start)
+            return one_part(self.numbers, (stream, run)).descent(group.build, data, own)
+
+        stop_at_nans(steps, self.progress, trial, descent_at)
 
     def _batches(self, stop: int) -> Batches | None:
         samplers = self.tile.samplers

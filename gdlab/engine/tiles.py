@@ -7,7 +7,7 @@ import numpy as np
 
 from gdlab.engine import hosts
 from gdlab.engine.devices import Placement, memory_for_runs
-from gdlab.engine.groups import Form, Group, probe, reads_only_sums
+from gdlab.engine.groups import Form, Group, reads_only_sums, traits_of
 
 # A CPU is fastest while the scores or weights of a tile, this many numbers, stay in its cache...
 CACHED_NUMBERS = 1 << 16
@@ -38,7 +38,7 @@ def choose_shape(
         # Sparse data is cheap to read twice, and its gradients may be too wide to add up cheaply.
         and not (layout.sparse and sum(counts) >= len(devices))
         # A step's other work is repeated on each device, so without the promise runs come first.
-        and (probe(group).method.splits_rows or sum(counts) == 1 and reads_only_sums(group))
+        and (traits_of(group).method.splits_rows or sum(counts) == 1 and reads_only_sums(group))
     )
     ways = 1 if splits_rows else len(devices)
     most = _most_runs_on_a_device(group, devices)
@@ -53,7 +53,7 @@ def choose_shape(
         ways = min(ways, lines)
     # A sparse batch is walked entry by entry, which only runs that share it can do together.
     # Nor does a CPU gain from streams side by side if each one's state fills its cache.
-    large = devices[0].platform == "cpu" and probe(group).bytes_per_run > LARGEST_SIDE_BY_SIDE
+    large = devices[0].platform == "cpu" and traits_of(group).bytes_per_run > LARGEST_SIDE_BY_SIDE
     side_by_side = 1 if form.sparse or (large and group.batch_size) else max(most // runs, 1)
     if stacked:
         side_by_side = min(side_by_side, STACKED_BYTES[devices[0].platform] // form.data_bytes)
@@ -65,7 +65,7 @@ def choose_shape(
 
 def _most_runs_on_a_device(group: Group, devices: tuple[Any, ...]) -> int:
     form = group.form
-    most = memory_for_runs(devices, form.data_bytes) // probe(group).bytes_per_run
+    most = memory_for_runs(devices, form.data_bytes) // traits_of(group).bytes_per_run
     if devices[0].platform == "cpu":
         rows = group.batch_size or (form.layout.block_rows if form.layout else 1)
         # Small batches rewrite the weights so often that they should stay in the nearest cache.

@@ -95,7 +95,7 @@ def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., 
     ending = Ending(jnp.full((), RUNNING, int), Snapshot(weights, no_passes))
     clock = plan.clock()
     state = descend(
-        plan, descent, seed, clock, LoopState.at(clock.stop * 0, progress, ending, clock)
+        plan, descent, seed, clock, LoopState.at(jnp.zeros((), int), progress, ending, clock)
     )
 
     step, snapshots = _until_the_stop(clock.records[:-1], state)
@@ -114,7 +114,7 @@ def _descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopS
     def call(_: Array, state: LoopState) -> LoopState:
         stop = state.t + jnp.minimum(length, clock.stop - state.t)
         runs = replace(descent, batches=draw(state.t))
-        return loop.advance(runs, clock._replace(stop=stop), state)
+        return loop.to_the_stop(runs, clock._replace(stop=stop), state)
 
     return lax.fori_loop(0, plan.steps // length + 1, call, state)
 

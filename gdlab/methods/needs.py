@@ -21,6 +21,11 @@ def smooth_loss(problem: Problem, what: str) -> None:
     if problem.loss is not None and not problem.loss.smooth:
         advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."
         raise InputError(f"{what} needs a smooth loss, and this one has a kink. {advice}", "use")
+    if any(each.has_kink for each in problem.penalties.values()):
+        advice = (
+            "Give it a proximal map, as gdlab.Penalty(function, proximal_map), and use gd or saga."
+        )
+        raise InputError(f"{what} needs a smooth penalty, and this one has a kink. {advice}", "use")
 
 
 def no_proximal_penalty_but_l1(problem: Problem, what: str) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -144,20 +143,24 @@ def slope_is_wrong_at_zero(loss: Loss) -> Array:
     return jnp.any(jnp.abs(at - (below + above) / 2) > jnp.abs(above - below) / 2 + slack)
 
 
-def of_rows(
-    function: Callable[..., Array], avoids_zero: Any, scores: Array, labels: Array
-) -> Array:
+@dataclass(frozen=True)
+class OwnLoss:
     """Calls a user's loss, which expects rows alone, on scores that may have an axis of runs too.
 
-    Every run starts at a score of 0. With `avoids_zero` the loss is taken just above it.
+    Unlike closures, equal ones share compiled programs.
     """
-    import chex  # slow to import
 
-    if avoids_zero is not False:
-        scores += BESIDE_ZERO * ((scores == 0) & avoids_zero)
-    values = function(scores.ravel(), labels.ravel())
-    chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
-    return values.reshape(scores.shape)
+    function: Callable[[Array, Array], Array]
+    avoids_zero: bool = False  # takes it just above a score of 0, where every run starts
+
+    def __call__(self, scores: Array, labels: Array) -> Array:
+        import chex  # slow to import
+
+        if self.avoids_zero:
+            scores += BESIDE_ZERO * (scores == 0)
+        values = self.function(scores.ravel(), labels.ravel())
+        chex.assert_shape(values, (scores.size,), custom_message="A loss gives one value per row.")
+        return values.reshape(scores.shape)
 
 
 def builtin_loss(name: str, classes: int) -> Loss:

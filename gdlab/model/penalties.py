@@ -32,6 +32,8 @@ class Penalty:
             that a proximal step of size 1 makes.
         ignores_zeros: Promises that a weight of 0 adds nothing and that the weights do not
             interact. The intercept is then masked, which is faster than slicing it off.
+        has_kink: For one without a proximal map. Descent then follows a subgradient, and solvers
+            and line searches refuse it. A kink at zero weights is found without being told.
         numbers: The leaves of the pytree, which can be swept and differentiated.
 
     >>> quartic = Penalty(lambda weights, strength: strength * jnp.sum(weights**4))
@@ -44,6 +46,7 @@ class Penalty:
     curvature: Callable[..., float] | None = field(default=None, metadata=STATIC)
     subgradient: Callable[..., Array] | None = field(default=None, metadata=STATIC)
     ignores_zeros: bool = field(default=False, metadata=STATIC)
+    has_kink: bool = field(default=False, metadata=STATIC)
     numbers: dict[str, Any] = field(default_factory=dict)
 
     def with_numbers(self, **numbers: Any) -> "Penalty":

@@ -1,7 +1,7 @@
 """`gdlab.make_problem`: from arrays and the keys of `model` to a problem."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,11 +12,11 @@ from jax import Array
 from gdlab.config import formulas
 from gdlab.config.arguments import check_penalty_arguments
 from gdlab.errors import InputError, unknown_name
-from gdlab.model import losses
+from gdlab.model import losses, own_penalties
 from gdlab.model.conditioning import SOLVERS, conditioning_of
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
-from gdlab.model.penalties import Penalty, as_penalty, check_one_proximal, of_strengths
+from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, check_one_proximal, of_strengths
 from gdlab.model.posed import PosedProblem
 from gdlab.problems import given_rows
 
@@ -120,17 +120,6 @@ def _start(init: Any, shape: tuple[int, ...], dtype: Any) -> Array:
     return start
 
 
-@dataclass(frozen=True)
-class _OwnLoss:
-    """Unlike a closure, it lets two problems with the same loss share compiled code."""
-
-    function: Callable[[Array, Array], Array]
-    avoids_zero: bool = False
-
-    def __call__(self, scores: Array, labels: Array) -> Array:
-        return losses.of_rows(self.function, self.avoids_zero, scores, labels)
-
-
 def _loss(given: Any, classes: int) -> Loss:
     if not callable(given):
         loss = losses.builtin_loss(str(given), classes)
@@ -168,10 +157,26 @@ def _penalties(
         numbers = dict(other) if isinstance(other, Mapping) else {"use": other}
         penalty = as_penalty(numbers.pop("use", None))
         numbers = {name: _number(name, x, problem, design) for name, x in numbers.items()}
-        penalties["penalty"] = penalty = penalty.with_numbers(**numbers)
-        check_penalty_arguments(penalty.function, penalty.numbers)
+        penalties["penalty"] = _looked_over(penalty.with_numbers(**numbers), problem)
     check_one_proximal(penalties)
     return jax.tree.map(lambda number: jnp.asarray(number, dtype), penalties)
+
+
+def _looked_over(penalty: Penalty, problem: PosedProblem) -> Penalty:
+    assert problem.start is not None
+    check_penalty_arguments(penalty)
+    if penalty.function in (each.function for each in PENALTIES.values()):
+        return penalty
+    rows, *classes = problem.start.shape
+    zeros: Any = np.zeros((rows - problem.intercept, *classes), problem.start.dtype)
+    own_penalties.check_value(penalty, zeros)
+    if not penalty.smooth:
+        return penalty
+    unit = replace(penalty, numbers=jax.tree.map(lambda x: np.ones(np.shape(x)), penalty.numbers))
+    with jax.ensure_compile_time_eval():
+        found = jax.jit(lambda: own_penalties.at_zero(unit, zeros))()
+    # A function that closes over a traced value cannot be judged.
+    return penalty if given_rows.is_traced(found[0]) else own_penalties.judged(penalty, *found)
 
 
 def _number(

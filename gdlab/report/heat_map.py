@@ -24,7 +24,7 @@ def heat_maps(ranking: Ranking) -> Iterator[Picture]:
     """For the leading methods that sweep two settings, the outcome over both."""
     settings = ranking.settings
     winners = ranking.best.sort_values("edition", ascending=False, kind="stable")
-    winners = winners.drop_duplicates("series")
+    winners = winners.sort_values("superseded", kind="stable").drop_duplicates("series")
     drawn = 0
     for index, winner in winners.iterrows():
         own = settings[(settings["series"] == winner["series"]) & ~settings["partial"]]
@@ -36,6 +36,8 @@ def heat_maps(ranking: Ranking) -> Iterator[Picture]:
             measure = curves.progress_column(own)
         if measure != "gap":
             own = own[own["contest"] == winner["contest"]]
+        if measure == "objective" and own["problem"].nunique() > 1:  # which would not compare
+            measure = winner["across"]
         written = [ranking.written[i] for i in own.index]
         sizes = {key: len({repr(w.get(key)) for w in written}) for key in labels.differing(written)}
         keys = sorted(sizes, key=lambda key: -sizes[key])[:2]

@@ -10,6 +10,7 @@ from gdlab.report import curves, style
 from gdlab.report.bands import Band, final_band
 from gdlab.report.style import Entry, Picture
 from gdlab.results import labels
+from gdlab.results.conventions import PENALTY_KEY
 from gdlab.results.scoring import ACROSS_PROBLEMS
 from gdlab.results.selection import Ranking
 
@@ -93,7 +94,7 @@ def _is_hidden(index: int, bands: dict[int, Band], limits: tuple[float, float]) 
 def penalty(ranking: Ranking) -> Iterator[Picture]:
     """Held-out loss against each swept penalty, for the leading data set."""
     leader = ranking.leaders().index[0]
-    for key in ("l2", "l1"):
+    for key in ("l2", "l1", f"{PENALTY_KEY}.strength"):
         if key not in ranking.names.problem_keys:
             continue
         rivals = ranking.best_of(ranking.settings)

@@ -6,9 +6,18 @@ from collections.abc import Iterable
 MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 PENALTY_KEY = "model.penalty"
 # The measures that every curve has, in the order of their columns.
-MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
+FIXED_MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 # The columns of `runs` that say how a run went.
-RESULT_COLUMNS = ("run_id", "seed", "status", "nan_step", "step", "passes", "seconds", *MEASURES)
+RESULT_COLUMNS = (
+    "run_id",
+    "seed",
+    "status",
+    "nan_step",
+    "step",
+    "passes",
+    "seconds",
+    *FIXED_MEASURES,
+)
 # A user's measure cannot be named after one of these.
 RESERVED_COLUMNS = {
     *RESULT_COLUMNS,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdlab.results import labels
-from gdlab.results.conventions import MEASURES, OTHER_AIMS
+from gdlab.results.conventions import FIXED_MEASURES, OTHER_AIMS
 from gdlab.results.convergence import CLOCKS
 
 MAXIMISED = {"accuracy", "test_accuracy"}
@@ -27,7 +27,7 @@ def means(
     diverged, start = runs["status"] == "diverged", progress["start"]
     aiming = np.array([each.get("use") not in OTHER_AIMS for each in written])[runs["setting"]]
     worse = runs["objective"] > start + 1e-5 * start.abs()  # past float32's rounding
-    names = [name for name in dict.fromkeys([*CLOCKS, *MEASURES, select]) if name in runs]
+    names = [name for name in dict.fromkeys([*CLOCKS, *FIXED_MEASURES, select]) if name in runs]
     values = {name: runs[name].to_numpy(float) for name in names}
     # A run that neither met its tolerance nor reached the optimum has no time to be ranked by.
     met = runs["status"].isin(["converged", "no_minimiser"])

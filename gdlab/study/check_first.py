@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gdlab.study.grouping import Job
+from gdlab.study.runs import Resolved
 from gdlab.verify import preflight
 
 # Of one generator's many samples, or of one data set's folds.
@@ -31,4 +32,26 @@ def check_before_training(jobs: Sequence[Job]) -> dict[str, float]:
                 analytic = resolved.setting.model.loss == "cross_entropy"
                 error = preflight.check_on_data(resolved.case.design, form, analytic, start)
             errors[data_id] = max(errors.get(data_id, 0.0), error)
+    check_penalties(jobs)
     return errors
+
+
+def check_penalties(jobs: Sequence[Job]) -> list[float]:
+    """The relative error of each smooth `model.penalty`, with the largest of its numbers."""
+    chosen: dict[Any, Resolved] = {}
+    for resolved in dict.fromkeys(twins[0].resolved for job in jobs for twins in job.twins):
+        if (
+            (penalty := resolved.penalties.get("penalty"))
+            and penalty.smooth
+            and not penalty.has_kink
+        ):
+            key = penalty.function, resolved.weights_shape
+            chosen[key] = max(chosen.get(key, resolved), resolved, key=_size_of_numbers)
+    return [
+        preflight.check_penalty(each.penalties["penalty"], each.start(0)[each.form.intercept :])
+        for each in chosen.values()
+    ]
+
+
+def _size_of_numbers(resolved: Resolved) -> float:
+    return sum(map(abs, resolved.penalties["penalty"].numbers.values()))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gdlab.engine import tiles
 from gdlab.engine.devices import Placement
-from gdlab.engine.groups import Form, Group, probe
+from gdlab.engine.groups import Form, Group, traits_of
 from gdlab.engine.sampling import Sampler
 from gdlab.engine.sweep import RunNumbers
 from gdlab.engine.tile_training import Tile
@@ -115,7 +115,7 @@ def plan_jobs(runs: Sequence[Run], devices: tuple[Any, ...], timed: bool = False
                 resolved.case if alone else 0,
             )
             drawn = group.batch_size is not None and resolved.sampling.random
-            random = probe(group).method.random or setting.model.init == "normal"
+            random = traits_of(group).method.random or setting.model.init == "normal"
             known[resolved] = numbered.setdefault(key, len(numbered)), drawn, random or timed
         batch, drawn, random = known[resolved]
         stream = resolved.case, resolved.sampling, run.seed if drawn else None
@@ -193,7 +193,7 @@ def _untraceable_slots(group: Group, resolved: Resolved) -> list[int]:
 
     def traces(fixed: list[int]) -> bool:
         try:
-            probe(_fixing(group, resolved, fixed))
+            traits_of(_fixing(group, resolved, fixed))
         except Exception:  # a real fault fails with every number fixed too, and is raised then
             return False
         return True
@@ -204,7 +204,7 @@ def _untraceable_slots(group: Group, resolved: Resolved) -> list[int]:
 def _checked(group: Group, resolved: Resolved) -> Group:
     method = resolved.setting.method
     try:
-        probe(group)
+        traits_of(group)
     except InputError as error:
         error.args = (str(error).replace("this method", method.use, 1),)
         error.key = method.key + (f".{error.key}" if error.key else "")

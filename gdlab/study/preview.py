@@ -6,7 +6,7 @@ from typing import Any
 from gdlab import words
 from gdlab.config.study import Study
 from gdlab.engine.devices import numerics
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
 from gdlab.results import labels
 from gdlab.study.device_choice import devices_for
 from gdlab.study.grouping import Job, plan_jobs
@@ -75,7 +75,10 @@ def _run(run: Run, keys: list[str]) -> str:
 def _bytes(job: Job) -> int:
     copies = len(job.places) if job.placement.stacked else 1
     # The data is held as it was read and as it is trained on.
-    return 2 * copies * job.group.form.data_bytes + job.places.size * probe(job.group).bytes_per_run
+    return (
+        2 * copies * job.group.form.data_bytes
+        + job.places.size * traits_of(job.group).bytes_per_run
+    )
 
 
 def _size(count: int) -> str:

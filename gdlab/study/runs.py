@@ -18,7 +18,7 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.methods import METHODS, Builtin
 from gdlab.model.losses import builtin_loss, check_classes
 from gdlab.model.penalties import Penalty, as_penalty, check_one_proximal, of_strengths
-from gdlab.results.conventions import MEASURES, PENALTY_KEY, RESERVED_COLUMNS
+from gdlab.results.conventions import FIXED_MEASURES, PENALTY_KEY, RESERVED_COLUMNS
 from gdlab.study.cases import Case
 from gdlab.study.conditioning import is_preconditioned
 from gdlab.study.constants import Constants, ModelConstants
@@ -154,7 +154,7 @@ def _penalty(
     penalty = as_penalty(use if isinstance(use, str) else use.load())
     written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
     numbers = penalty.numbers | {k: constants.number(x, -math.inf) for k, x in written.items()}
-    check_penalty_arguments(penalty.function, numbers)
+    check_penalty_arguments(penalty.with_numbers(**numbers))
     if isinstance(use, str):
         return penalty.with_numbers(**numbers), []
     penalty, digest = identities.penalty(use, numbers, form)
@@ -172,7 +172,7 @@ def _measures(
     for each in dict.fromkeys(setting.measures or ()):
         name = measure_name(each)
         if isinstance(each, str):
-            named |= {} if each in MEASURES else {name: builtin_measure(each)}
+            named |= {} if each in FIXED_MEASURES else {name: builtin_measure(each)}
             continue
         if name in named or name in RESERVED_COLUMNS or not name.isidentifier():
             advice = "A measure's column has its function's name, so define it with another."

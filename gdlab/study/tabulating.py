@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.results.conventions import MEASURES
+from gdlab.results.conventions import FIXED_MEASURES
 from gdlab.study.records import RunRecord, SettingRecord, WeightNames
 
 INTERCEPT = "(intercept)"
@@ -45,7 +45,7 @@ def _curves(records: Sequence[RunRecord]) -> dict[str, np.ndarray]:
     measured = dict(zip(names, np.ascontiguousarray(joined("measures").T), strict=True))
     measured["gap"] = np.full(len(step), np.nan)
     columns = {"step": step, "passes": joined("passes")}
-    columns |= {name: measured[name] for name in (*MEASURES, *names)}
+    columns |= {name: measured[name] for name in (*FIXED_MEASURES, *names)}
     return columns | ({} if records[0].seconds is None else {"seconds": joined("seconds")})
 
 

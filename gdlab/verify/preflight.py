@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
-from functools import partial
 
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from scipy import sparse
 
 from gdlab.engine.groups import Form
@@ -15,6 +15,7 @@ from gdlab.engine.programs import Jit
 from gdlab.errors import GradientMismatch
 from gdlab.model.design import Design
 from gdlab.model.features.layout import choose_layout, lay_out
+from gdlab.model.penalties import Penalty
 from gdlab.model.problem import Problem
 from gdlab.system.blas import one_blas_thread
 from gdlab.verify import losses, secants
@@ -68,29 +69,39 @@ def check_on_data(design: Design, form: Form, analytic: bool, start: np.ndarray)
     return worst.error
 
 
-@np.errstate(all="ignore")
 def check_objective(function: Callable[[Array], Array], start: np.ndarray) -> float:
     """The relative error of autodiff against the function's values, along a line near `start`."""
+    return _check_values(Partial(function), start, "model.objective")
+
+
+def check_penalty(penalty: Penalty, start: np.ndarray) -> float:
+    """The same for a smooth penalty, near these weights without the intercept."""
+    return _check_values(penalty, start, "model.penalty")
+
+
+@np.errstate(all="ignore")
+def _check_values(function: Callable[[Array], Array], start: np.ndarray, key: str) -> float:
     rng, scales = np.random.default_rng(0), np.where(start == 0, 1, np.abs(start))
-    nudge, direction = scales * rng.uniform(0.25, 1, (2, len(start)))
+    nudge, direction = scales * rng.uniform(0.25, 1, (2, *start.shape))
     point = start + NUDGE * nudge
     with _on_cpu():
         values, gradient = map(np.asarray, _on_line(function, point, direction))
-    claimed, size = gradient @ direction, np.abs(gradient) @ direction
+    claimed, size = np.vdot(gradient, direction), np.vdot(np.abs(gradient), direction)
     wrong, measured = secants.contradicted(claimed, size, values)
     if wrong:
         raise _mismatch(
-            f"Near model.init, autodiff gives model.objective a slope of {claimed:.6g}, but its "
+            f"Near model.init, autodiff gives {key} a slope of {claimed:.6g}, but its "
             f"values give {measured:.6g}. {secants.LIKELY_CAUSES}"
         )
     error = abs(claimed - measured) / size
     return float(error) if np.isfinite(error) else 0.0
 
 
-@partial(Jit, static=1)
+@Jit
 def _on_line(
     function: Callable[[Array], Array], point: Array, direction: Array
 ) -> tuple[Array, Array]:
+    """The function is a pytree."""
     values = lax.map(lambda step: function(point + step * direction), secants.STEPS)
     return values, jax.grad(function)(point)
 

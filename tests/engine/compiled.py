@@ -15,7 +15,7 @@ STEP = "ww"
 
 def watch_programs(monkeypatch):
     """A list that receives the text of the training loop at each of its calls."""
-    programs, compiled = [], tile_training._compiled
+    programs, compiled = [], tile_training.tile_programs
 
     def watched(*arguments):
         first_states, advance = compiled(*arguments)
@@ -24,9 +24,10 @@ def watch_programs(monkeypatch):
             programs.append(advance.compiled_for(*operands).as_text())
             return advance(*operands)
 
+        keeping_text.compiles = advance.compiles
         return first_states, keeping_text
 
-    monkeypatch.setattr(tile_training, "_compiled", watched)
+    monkeypatch.setattr(tile_training, "tile_programs", watched)
     return programs
 
 

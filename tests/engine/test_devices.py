@@ -14,7 +14,7 @@ import gdlab
 from gdlab.config.study import load_study
 from gdlab.engine import devices, measurer, tile_training, tiles
 from gdlab.engine.devices import Placement
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
 from gdlab.model.features import layout
 from gdlab.study.device_choice import devices_for
 from gdlab.study.grouping import plan_jobs
@@ -136,7 +136,7 @@ def test_a_sweep_is_cut_to_the_cards_memory(limit, whole, monkeypatch):
     assert (len(jobs) == 1) == whole and sum(len(job.runs) for job in jobs) == 1024
     for job in jobs:
         scores = job.places.size * job.group.form.layout.block_rows * 8
-        assert scores < job.places.size * probe(job.group).bytes_per_run < limit / 2
+        assert scores < job.places.size * traits_of(job.group).bytes_per_run < limit / 2
 
 
 def test_data_too_big_for_one_card_is_split_by_rows_or_refused(monkeypatch):
@@ -169,7 +169,7 @@ def as_if_on_a_gpu(monkeypatch):
         return call
 
     def forget_programs():
-        tile_training._compiled.cache_clear()
+        tile_training.tile_programs.cache_clear()
         measurer._program.cache_clear()
 
     def switch():

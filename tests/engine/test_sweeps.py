@@ -82,8 +82,8 @@ def test_iterates_are_the_weights_after_exactly_that_many_steps():
 
 def test_one_trace_for_a_group_and_none_for_new_numbers(monkeypatch):
     chex.clear_trace_counter()
-    monkeypatch.setattr(loop, "advance", chex.assert_max_traces(loop.advance, n=1))
-    tile_training._compiled.cache_clear()
+    monkeypatch.setattr(loop, "to_the_stop", chex.assert_max_traces(loop.to_the_stop, n=1))
+    tile_training.tile_programs.cache_clear()
     for scale in (1, 2):
         rates = [f"{scale * c}/sqrt({c} + t)" for c in (0.1, 0.2, 0.3)]
         method = {"use": "optax.sgd", "learning_rate": rates, "momentum": [0, 0.4 * scale]}

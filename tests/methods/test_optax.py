@@ -15,7 +15,7 @@ from scipy import sparse
 import gdlab
 from gdlab.config.study import load_study
 from gdlab.engine.devices import numerics
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
 from gdlab.engine.sampling import Sampler
 from gdlab.methods.base import Turn
 from gdlab.methods.from_optax import from_optax
@@ -96,7 +96,7 @@ def through_the_adapter(entry):
         return method.output(*end, problem)
 
     problem = form.problem(lay_out(resolved.case.design, form.layout), len(Y))
-    return loop(np.array(resolved.numbers, float), problem), probe(group).method
+    return loop(np.array(resolved.numbers, float), problem), traits_of(group).method
 
 
 def test_the_list_of_optimisers_is_whole():

@@ -127,7 +127,7 @@ def breaking(monkeypatch):
     """Compiled programs would keep the code as it was before, and as it was when broken."""
 
     def forget():
-        tile_training._compiled.cache_clear()
+        tile_training.tile_programs.cache_clear()
         jax.clear_caches()
 
     forget()
@@ -171,7 +171,7 @@ def test_the_lazy_sparse_update_passes_until_it_is_broken(breaking):
     config = {"methods": [SGD], "model": {"l2": [0.1, 1e-3]}}
     found, section = checks(wide(), **config)
     assert section.ok and any("lazy update" in name for name in found)
-    tile_training._compiled.cache_clear()
+    tile_training.tile_programs.cache_clear()
     breaking.setattr(
         lazy, "update_if_any", lambda due, fold, state, mean: (2 * state[0], *state[1:])
     )

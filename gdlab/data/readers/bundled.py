@@ -8,7 +8,7 @@ import numpy as np
 
 from gdlab.data.readers.arrays import Arrays
 
-MEASURES = (
+CELL_TRAITS = (
     "radius",
     "texture",
     "perimeter",
@@ -33,7 +33,7 @@ def _read(file: str, skip: int = 0) -> tuple[np.ndarray, np.ndarray]:
 def breast_cancer() -> Arrays:
     X, y = _read("breast_cancer.csv", skip=1)
     forms = ("mean {}", "{} error", "worst {}")
-    names = tuple(form.format(measure) for form in forms for measure in MEASURES)
+    names = tuple(form.format(measure) for form in forms for measure in CELL_TRAITS)
     return Arrays(X, y, "breast_cancer", names, notes=("Label 0 is malignant and 1 is benign.",))
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdlab.results.conventions import MEASURES
+from gdlab.results.conventions import FIXED_MEASURES
 
 FORMAT_VERSION = 1
 COLUMNS = {
-    "runs": ("run_id", "method", "seed", "fold", "status", "step", "passes", *MEASURES),
-    "curves": ("run_id", "step", "passes", *MEASURES),
+    "runs": ("run_id", "method", "seed", "fold", "status", "step", "passes", *FIXED_MEASURES),
+    "curves": ("run_id", "step", "passes", *FIXED_MEASURES),
     "weights": ("run_id", "feature", "class", "weight"),
     "iterates": ("run_id", "step", "feature", "class", "weight"),
 }

@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import xxhash
 from jax import Array
 
+from gdlab.config.arguments import check_takes
 from gdlab.config.plugins import Plugin
 from gdlab.engine.groups import Form
 from gdlab.engine.measures import Measure
@@ -17,7 +19,8 @@ from gdlab.engine.programs import Jit
 from gdlab.engine.sampling import ROWS_PER_DRAW, Sampler, Sampling, as_sampling
 from gdlab.errors import InputError
 from gdlab.methods.base import Method
-from gdlab.model.losses import Loss, of_rows, slope_is_wrong_at_zero
+from gdlab.model import own_penalties
+from gdlab.model.losses import Loss, OwnLoss, slope_is_wrong_at_zero
 from gdlab.model.penalties import Penalty, as_penalty
 from gdlab.study.identity import revisions
 from gdlab.study.identity.stand_in import StandInRun
@@ -27,6 +30,7 @@ from gdlab.study.templates import Fixed, Own, Template, TemplateMaker, untraceab
 
 _PENALTY = "model.penalty"
 _PENALTY_CODE = ("function", "proximal_map", "subgradient")
+_penalty_at_zero = Jit(own_penalties.at_zero)
 _is_wrong_at_zero = Jit(slope_is_wrong_at_zero, static=1)
 
 
@@ -42,17 +46,19 @@ class Identities:
     def __init__(self) -> None:
         self._functions: dict[Any, tuple[Code, str]] = {}
         self._wrong_at_zero: dict[Plugin, bool] = {}
+        self._at_zero: dict[Any, tuple[Any, Any]] = {}
         self._samplings: dict[Any, tuple[Sampling, str]] = {}
         self._slots: dict[Any, list[int]] = {}
         self._methods: dict[Any, _Known] = {}
 
     def loss(self, plugin: Plugin) -> tuple[Loss, list[str]]:
+        check_takes(plugin.load(), ("scores", "labels"), "a loss", "model.loss")
         refusal = "a loss returns one value for each row, but for 5 rows this gave shape {}."
         code, digest = self._function(plugin, [(5,), (5,)], (5,), refusal, "model.loss")
         if plugin not in self._wrong_at_zero:
-            self._wrong_at_zero[plugin] = bool(_is_wrong_at_zero(Loss(_OfRows(code))))
+            self._wrong_at_zero[plugin] = bool(_is_wrong_at_zero(Loss(OwnLoss(code))))
         avoids = self._wrong_at_zero[plugin]
-        loss, names = Loss(_OfRows(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
+        loss, names = Loss(OwnLoss(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
         if isinstance(given := plugin.load(), Loss):
             loss = replace(given, function=loss.function)
             names.append(f"curvature {given.curvature}")
@@ -72,10 +78,8 @@ class Identities:
         def trace(code: Code) -> list[Trace]:
             def everything(weights: Array, rate: Array, numbers: dict[str, Array]) -> Any:
                 penalty = coded(code).with_numbers(**numbers)
-                if (value := penalty(weights)).shape:
-                    raise InputError(
-                        f"a penalty returns a scalar, not shape {value.shape}.", _PENALTY
-                    )
+                own_penalties.check_value(penalty, weights)
+                value = penalty(weights)
                 if penalty.smooth:
                     return value, jax.jvp(jax.grad(penalty), (weights,), (weights,))
                 shortest = penalty.shortest_subgradient(weights, rate * weights, False)
@@ -87,15 +91,22 @@ class Identities:
         if (plugin, role) not in self._functions:
             self._functions[plugin, role] = identify(tuple(parts.values()), role, trace)
         code, digest = self._functions[plugin, role]
-        return coded(code), digest
+        if not given.smooth:
+            return coded(code), digest
+        if (plugin, role) not in self._at_zero:
+            # With numbers of 1, so that all strengths of a sweep are judged alike.
+            unit = coded(code).with_numbers(**dict.fromkeys(numbers, 1.0))
+            self._at_zero[plugin, role] = _penalty_at_zero(unit, np.zeros(shape))
+        return own_penalties.judged(coded(code), *self._at_zero[plugin, role]), digest
 
     def measure(self, plugin: Plugin, stand_in: StandInRun) -> tuple[Measure, str]:
         def trace(code: Code) -> list[Trace]:
             traced = stand_in.trace_measure(code)
-            if (found := getattr(traced.shapes, "shape", "a collection")) != ():
+            if (found := getattr(traced.shapes, "shape", traced.shapes)) != ():
                 raise InputError(f"{plugin.name} must return one number, not {found}.", "measures")
             return [traced]
 
+        check_takes(plugin.load(), ("weights", "problem"), "a measure", "measures")
         role = "measures", stand_in.form
         if (plugin, role) not in self._functions:
             self._functions[plugin, role] = identify((plugin.load(),), role, trace)
@@ -105,6 +116,7 @@ class Identities:
         """NumPy has no trace, so a sampling is known by the first rows that it draws."""
         if (key := (plugin, n, batch_size)) not in self._samplings:
             sampler = Sampler(n, batch_size, as_sampling(plugin.load()), seed=0)
+            check_takes(sampler.sampling.function, ("rng", "n", "shape"), "a sampling", "sampling")
             rows = sampler.batches(0, max(2 * ROWS_PER_DRAW // batch_size, 2 * sampler.epoch))
             promises = f" {sampler.sampling.full_batches} {sampler.sampling.random}"
             self._samplings[key] = (
@@ -160,17 +172,6 @@ class Identities:
         if known.reads_each_row:
             return replace(known.template, rows=stand_in.batch_size or stand_in.n), known.code
         return known.template, known.code
-
-
-@dataclass(frozen=True)
-class _OfRows:
-    """A user's loss. Unlike a closure, equal ones share compiled programs."""
-
-    code: Code
-    avoids_zero: bool = False
-
-    def __call__(self, scores: Array, labels: Array) -> Array:
-        return of_rows(self.code, self.avoids_zero, scores, labels)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gdlab.engine.groups import probe
+from gdlab.engine.groups import traits_of
 from gdlab.errors import InputError
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
 from gdlab.optimum.solving import CONVEX, SMOOTH, solve
@@ -43,7 +43,9 @@ class Optima:
 
     def before_training(self, jobs: Sequence[Job], stop: threading.Event) -> dict[str, float]:
         """The optimum of each run whose method needs it."""
-        runs = [run for job in jobs if probe(job.group).method.needs_optimum for run in job.runs]
+        runs = [
+            run for job in jobs if traits_of(job.group).method.needs_optimum for run in job.runs
+        ]
         self._solve((run.resolved for run in runs), self._seconds, stop)
         values = {}
         for run in runs:
