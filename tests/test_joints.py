@@ -10,9 +10,11 @@ import gdlab
 from gdlab import methods
 from gdlab.check.checking import check_study
 from gdlab.config.study import load_study
+from gdlab.engine.devices import numerics
 from gdlab.engine.measures import MEASURES
 from gdlab.errors import GradientMismatch
 from gdlab.model.penalties import PENALTIES
+from gdlab.study.planning import Planner
 from tests import plain
 from tests.plain import close
 
@@ -201,6 +203,31 @@ def test_the_report_draws_the_held_out_loss_against_a_penaltys_strength(tmp_path
     config = {"data": {"test": 0.25}, "model": model, "methods": [GD], "steps": 5}
     gdlab.run(config, (X, Y), out=tmp_path / "out")
     assert len(list(tmp_path.glob("out/figures/*strength*.png"))) == 1
+
+
+def test_what_a_penalty_states_of_itself_renames_its_runs():
+    stated = [{}, {"curvature": lambda strength: strength}, {"curvature": lambda strength: 9}]
+    penalties = [gdlab.Penalty(roughness, **each) for each in [*stated, {"ignores_zeros": True}]]
+    models = [{"penalty": {"use": each, "strength": 1}} for each in penalties]
+    with numerics():
+        runs = [
+            Planner(load_study({"model": each, "methods": [GD]}), (X, Y)).runs() for each in models
+        ]
+    assert len({run.id for (run,) in runs}) == 4
+
+
+def test_a_measure_sees_the_penalties_of_its_run():
+    factor = [1]
+
+    def terms(weights, problem):
+        own = problem.proximal_penalty(weights, problem.intercept)
+        return factor[0] * own + problem.l2
+
+    model = {"l2": [0, 0.5], "penalty": {"use": GROUP, "strength": 0.01}}
+    for factor[0] in 1, 2:
+        results = plain.train((X, Y), GD, model=model, measures=[terms], steps=2)
+        lengths = np.array([np.linalg.norm(plain.weights_of(results, run)[1:]) for run in (0, 1)])
+        close(results.runs["terms"], factor[0] * 0.01 * lengths + [0, 0.5])
 
 
 def loss(weights, problem):

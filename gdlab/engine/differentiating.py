@@ -99,7 +99,7 @@ class _ScannedDescent(Descent):
     """Takes `length` steps between any two events, and discards those that are not due."""
 
     length: int = 0
-    uneven: bool = True  # whether some events are fewer than `length` steps apart
+    uneven: bool = True  # whether fewer than `length` steps may be due
 
     def steps(self, progress: Progress, start: Array, stop: Array, known: Any) -> Progress:
         @partial(_recomputed, progress)
@@ -126,7 +126,7 @@ def _recomputed(progress: Progress, function: Callable[..., Any]) -> Callable[..
 
     Of a table with an entry for each row, it keeps the entries that are read and not the table.
     """
-    tables = {leaf.shape for leaf in jax.tree.leaves(progress.state)} - {progress.weights.shape}
+    tables = _tables(progress)
 
     def keeps(primitive: Any, *operands: Any, **parameters: Any) -> bool:
         if primitive.name in ("gather", "dynamic_slice"):
@@ -140,13 +140,13 @@ def descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopSt
     """Runs the loop as a scan over its events."""
     if _step_has_open_loop(replace(descent, batches=plan.batches(seed, 1)(state.t)), state):
         raise _Undifferentiable
-    step_bytes = state.progress.weights.nbytes * len(jax.tree.leaves(state.progress))
-    keeps_all = plan.steps * step_bytes <= MOST_KEPT_BYTES
+    keeps_all = plan.steps * _kept_bytes(state.progress, plan.batch_size or 0) <= MOST_KEPT_BYTES
     events = _events(plan, descent, plan.steps if keeps_all else math.isqrt(plan.steps))
     lengths = np.diff(events)
     length = int(lengths.max(initial=0))
     draw = plan.batches(seed, length)
-    runs = _ScannedDescent(**vars(descent), length=length, uneven=bool((lengths < length).any()))
+    uneven = loop.may_stop(descent) or bool((lengths < length).any())
+    runs = _ScannedDescent(**vars(descent), length=length, uneven=uneven)
 
     def to_next_event(state: LoopState, span: tuple[Array, Array]) -> tuple[LoopState, None]:
         start, stop = span
@@ -158,6 +158,20 @@ def descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopSt
         state, _ = lax.scan(body, state, (jnp.asarray(events[:-1]), jnp.asarray(events[1:])))
     last = replace(runs, length=0, batches=draw(clock.total))
     return loop.to_next_event(last, clock, state._replace(t=clock.total))
+
+
+def _kept_bytes(progress: Progress, batch_size: int) -> int:
+    """About what reverse mode keeps of a step: its row numbers, and the state or what it reads."""
+    total, tables = 8.0 * batch_size, _tables(progress)
+    for leaf in jax.tree.leaves(progress):
+        read = batch_size / max(len(leaf), 1) if batch_size and leaf.shape in tables else 1
+        total += read * leaf.size * leaf.dtype.itemsize
+    return int(total)
+
+
+def _tables(progress: Progress) -> set[tuple[int, ...]]:
+    """The shapes of the state's arrays that are unlike the weights, as one for each row is."""
+    return {leaf.shape for leaf in jax.tree.leaves(progress.state)} - {progress.weights.shape, ()}
 
 
 def _step_has_open_loop(descent: Descent, state: LoopState) -> bool:

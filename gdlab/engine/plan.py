@@ -136,6 +136,8 @@ def make_plan(
 ) -> Plan:
     if not isinstance(problem, PosedProblem) or problem.start is None:
         raise InputError("the first argument is a problem, from gdlab.make_problem(X, y).")
+    if problem.n is not None and jnp.ndim(problem.n):
+        raise InputError("this is a stack of problems. Train on them with jax.vmap.")
     if not (isinstance(method, Method) or hasattr(method, "update")):
         raise InputError("a method is built first, as in gdlab.methods.gd(0.1) or optax.adam(0.1).")
     n, sampling = max(problem.row_count, 1), as_sampling(sampling)
@@ -204,6 +206,9 @@ def _named(measures: Any) -> tuple[tuple[str, Measure], ...]:
 
 def _limits(tolerance: Any) -> dict[str, Any]:
     limits = tolerance if isinstance(tolerance, Mapping) else {"grad_norm": tolerance}
-    for name in limits.keys() - set(budget.CRITERIA):
-        raise InputError(unknown_name("tolerance", name, budget.CRITERIA))
+    for name, limit in limits.items():
+        if name not in budget.CRITERIA:
+            raise InputError(unknown_name("tolerance", name, budget.CRITERIA))
+        if isinstance(limit, str | list) or np.ndim(limit):
+            raise InputError(f"a tolerance is one number, not {limit!r}.")
     return {name: limit for name, limit in limits.items() if limit is not None}

@@ -17,7 +17,7 @@ from jax.extend.backend import register_backend_cache
 from jax.stages import Compiled, Lowered, Traced
 
 from gdlab.engine.cache import load_or_compile
-from gdlab.model.hints import FOR_CPU, HINTED
+from gdlab.model.hints import FOR_CPU, HINTED, OWN_PROGRAM
 
 MOST_PROGRAMS = 64
 PROGRAMS_BETWEEN_CLEARINGS = 256
@@ -70,7 +70,8 @@ class Jit:
         traced = arguments[self.static :]
         donated = () if self.kept is None else tuple(range(self.kept, len(traced)))
         jitted = jax.jit(function, donate_argnums=donated, compiler_options=dict(self.options))
-        return jitted.trace(*traced)
+        with OWN_PROGRAM(True):
+            return jitted.trace(*traced)
 
     def lower(self, *arguments: Any) -> Lowered:
         return self.trace(*arguments).lower()

@@ -43,6 +43,9 @@ NEEDS_HINT = jax.__version_info__ < (0, 12)
 # Whether the code being traced is for a CPU. Another compiler is not given its hints.
 # JAX keeps its traces under each value apart, which it would not for a plain variable.
 FOR_CPU = jax.make_user_context(True)
+# Whether that code is a whole program of gdlab's. In a user's program XLA may fold or drop a
+# kernel's parameters, and then aborts the process, so no kernel is forced there.
+OWN_PROGRAM = jax.make_user_context(False)
 
 
 def _wanted() -> bool:
@@ -66,7 +69,7 @@ def kernel_loop(
 
     With `scatters` those count as plain, which needs the `cpu_options` of small steps.
     """
-    if not hinting_cpu():
+    if not hinting_cpu() or (NEEDS_HINT and not OWN_PROGRAM.value):
         return lax.fori_loop(start, stop, body, first)
     if not NEEDS_HINT:
         return lax.fori_loop(start, stop, partial(as_one_call, body), first)

@@ -127,15 +127,14 @@ def _loss(given: Any, classes: int) -> Loss:
         return loss
     losses.check_classes(given, classes)
     loss = given if isinstance(given, Loss) else Loss(given)
-    if (shape := jax.eval_shape(loss, *[jax.ShapeDtypeStruct((5,), jnp.float32)] * 2).shape) != (
-        5,
-    ):
+    five = jax.ShapeDtypeStruct((5,), jnp.float32)
+    shape = getattr(jax.eval_shape(loss, five, five), "shape", None)
+    if shape != five.shape:
         raise InputError(f"a loss returns one value for each row, but for 5 this gave {shape}.")
     with jax.ensure_compile_time_eval():
         wrong = losses.slope_is_wrong_at_zero(loss)
-    return replace(
-        loss, function=_OwnLoss(loss.function, given_rows.is_traced(wrong) or bool(wrong))
-    )
+    avoids_zero = given_rows.is_traced(wrong) or bool(wrong)
+    return replace(loss, function=losses.OwnLoss(loss.function, avoids_zero))
 
 
 def _penalties(
@@ -186,7 +185,7 @@ def _number(
         if np.ndim(given) and name in ("l1", "l2"):
             raise InputError(f"{name} is one number. For several, use jax.vmap.")
         return given
-    from gdlab.study.constants import ModelConstants
+    from gdlab.study.constants import ModelConstants  # slow to import
 
     formula = formulas.parse(given, ("n", "L", "Lmax", *["mu"] * (name == "l1")))
     unknown = problem.rows is not None and design is None

@@ -128,12 +128,14 @@ def penalty(ranking: Ranking) -> Iterator[Picture]:
             ticks, texts = style.log_ticks(positive.min() / 1.5, positive.max() * 1.5)
             ax.set_xticks([zero, *ticks], ["0", *texts])
             ax.minorticks_off()
-        ax.set_xlabel(f"{key} penalty")
+        name = key if key in ("l2", "l1") else "strength"
+        label = f"{key} penalty" if name == key else "penalty's strength"
+        ax.set_xlabel(label)
         ax.grid(True)
-        caption = f"Held-out loss against the {key} penalty, each method at its best setting."
+        caption = f"Held-out loss against the {label}, each method at its best setting."
         if rivals["runs"].max() > 1:
             caption += " Lines are means over folds and seeds, and bands run from 10% to 90%."
-        yield style.picture(f"penalty_{key}", caption, ax, entries, ranking.names.data[leader])
+        yield style.picture(f"penalty_{name}", caption, ax, entries, ranking.names.data[leader])
 
 
 def _line(

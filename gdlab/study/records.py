@@ -129,12 +129,10 @@ def _columns(run: Run, smoothness: bool) -> dict[str, Any]:
     own = run.labels | {"fold": case and case.fold} | constants
     taken = {*RESULT_COLUMNS, *resolved.form.columns, *own}
     # `loss` and `objective` are measures too, and a user's argument may have any name.
-    prefix = {"loss": "model.", "objective": "model."}
+    renamed = {name: f"method.{name}" for name in taken}
+    renamed |= {"loss": "model.loss", "objective": "model.objective"}
     settings = written | resolved.columns
-    return {
-        prefix.get(name, "method.") * (name in taken) + name: value
-        for name, value in settings.items()
-    } | own
+    return {renamed.get(name, name): value for name, value in settings.items()} | own
 
 
 def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:

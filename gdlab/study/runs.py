@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import jax
 import numpy as np
 
 from gdlab.config import formulas
@@ -121,7 +122,8 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     maker = TemplateMaker(constants, method.key)
     build = builtin.build if builtin else method.function
     template = maker.template(build, _arguments(method, builtin))
-    stand_in = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0)
+    others = jax.tree.structure({k: x for k, x in penalties.items() if k not in ("l2", "l1")})
+    stand_in = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0, others)
     template, method_code = identities.method(template, maker, stand_in)
     measures, measure_code = _measures(setting, stand_in, identities)
     method_code = [*method_code, *(revisions.of_builtin(method.use) if builtin else [])]
@@ -155,12 +157,17 @@ def _penalty(
     written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
     numbers = penalty.numbers | {k: constants.number(x, -math.inf) for k, x in written.items()}
     check_penalty_arguments(penalty.with_numbers(**numbers))
+    if any(map(np.ndim, numbers.values())):
+        raise InputError("a penalty's numbers are scalars here. Close over an array.", PENALTY_KEY)
     if isinstance(use, str):
         return penalty.with_numbers(**numbers), []
     penalty, digest = identities.penalty(use, numbers, form)
-    # A Penalty's own numbers are not in the config's text.
+    # Neither the config's text nor the trace shows these.
+    curvature = penalty.curvature and float(penalty.curvature(**numbers))
     unwritten = {k: float(x) for k, x in numbers.items() if k not in written}
-    return penalty.with_numbers(**numbers), [f"{digest} {unwritten}"]
+    return penalty.with_numbers(**numbers), [
+        f"{digest} {unwritten} {curvature} {penalty.ignores_zeros}"
+    ]
 
 
 def _measures(

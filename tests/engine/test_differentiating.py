@@ -164,6 +164,31 @@ def test_memory_does_not_grow_with_rows_times_steps(method, options):
     assert compiled.memory_analysis().temp_size_in_bytes < rows * steps * 8 / 20
 
 
+def test_memory_does_not_grow_with_the_rows_of_all_batches():
+    problem, size, steps = gdlab.make_problem(*plain.sample(20_000)), 10_000, 8000
+
+    def last(rate):
+        return gdlab.train(problem, methods.saga(rate), steps=steps, batch_size=size).weights[0]
+
+    compiled = jax.jit(jax.grad(last)).lower(0.1).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < size * steps * 8 / 10
+
+
+def test_steps_past_a_stop_spoil_no_derivative():
+    def broken_later(rate):
+        def step(state, turn):
+            return gdlab.Step(
+                turn.weights - rate * jnp.sqrt(1 - state / 90) * turn.gradient, state + 1
+            )
+
+        return gdlab.Method(lambda weights, problem: 0.0, step)
+
+    problem = gdlab.make_problem(X, Y, l2=0.1)
+    assert_slope(
+        lambda x: gdlab.train(problem, broken_later(x), steps=200, tolerance=0.02).weights[1], 1.0
+    )
+
+
 def test_the_shipped_schedule_beats_the_best_constant_step():
     schedules, gaps = learn_schedule.learn(rounds=100)
     X, y = load_breast_cancer(return_X_y=True)

@@ -9,6 +9,7 @@ import pytest
 from scipy import sparse
 
 import gdlab
+from gdlab.engine.programs import Jit
 from gdlab.model import hints
 from gdlab.model.hints import NEEDS_HINT, kernel_loop
 from tests import plain
@@ -29,12 +30,13 @@ BODIES = {
 def test_equals_an_ordinary_loop(name, stop):
     body, is_kernel = BODIES[name]
     x, w = np.random.default_rng(0).normal(size=(3, 3)), np.arange(3.0)
-    looped = jax.jit(lambda w, x: kernel_loop(0, stop, lambda i, w: body(i, w, x), w))
+    looped = Jit(lambda w, x: kernel_loop(0, stop, lambda i, w: body(i, w, x), w))
     expected = jnp.asarray(w)
     for i in range(stop):
         expected = body(i, expected, jnp.asarray(x))
     np.testing.assert_allclose(looped(w, x), expected, rtol=1e-4)
     assert ("xla_cpu_small_call" in looped.lower(w, x).as_text()) == (is_kernel and NEEDS_HINT)
+    assert "xla_cpu_small_call" not in jax.jit(looped.function).lower(w, x).as_text()
 
 
 @pytest.mark.parametrize(

@@ -100,17 +100,25 @@ class Identities:
         return own_penalties.judged(coded(code), *self._at_zero[plugin, role]), digest
 
     def measure(self, plugin: Plugin, stand_in: StandInRun) -> tuple[Measure, str]:
-        def trace(code: Code) -> list[Trace]:
+        def trace(stand_in: StandInRun, code: Code) -> list[Trace]:
             traced = stand_in.trace_measure(code)
             if (found := getattr(traced.shapes, "shape", traced.shapes)) != ():
                 raise InputError(f"{plugin.name} must return one number, not {found}.", "measures")
             return [traced]
 
         check_takes(plugin.load(), ("weights", "problem"), "a measure", "measures")
-        role = "measures", stand_in.form
-        if (plugin, role) not in self._functions:
-            self._functions[plugin, role] = identify((plugin.load(),), role, trace)
-        return self._functions[plugin, role]
+        stand_in = replace(stand_in, batch_size=None)
+        if (plugin, stand_in) not in self._functions:
+            role = "measures", stand_in.form, stand_in.penalty
+            *earlier, last = stand_in.with_more_penalties()
+            for each in earlier:
+                with suppress(TypeError):  # it has computed with a penalty of None
+                    found = identify((plugin.load(),), role, partial(trace, each))
+                    break
+            else:
+                found = identify((plugin.load(),), role, partial(trace, last))
+            self._functions[plugin, stand_in] = found
+        return self._functions[plugin, stand_in]
 
     def sampling(self, plugin: Plugin, n: int, batch_size: int) -> tuple[Sampling, str]:
         """NumPy has no trace, so a sampling is known by the first rows that it draws."""
@@ -221,17 +229,14 @@ def _own_method(
     def attempt(stand_in: StandInRun, slots: Sequence[int]) -> tuple[Fixed, Code, str] | None:
         fixed = tuple((slot, numbers[slot]) for slot in slots)
         # Runs with and without a penalty share a program, as long as they trace alike.
-        role = template, fixed, stand_in.form, stand_in.batch_size
+        role = template, fixed, stand_in.form, stand_in.batch_size, stand_in.penalty
         try:
             return fixed, *identify(functions, role, partial(trace, stand_in, fixed))
         except Exception:  # a real fault is raised when the runs are grouped
             return None
 
-    # In a sweep that has a penalty, a method may read it even in the runs where it is 0.
-    for l2, l1 in dict.fromkeys(
-        [(stand_in.has_l2, stand_in.has_l1), (True, stand_in.has_l1), (True, True)]
-    ):
-        on = partial(attempt, replace(stand_in, has_l2=l2, has_l1=l1))
+    for each in stand_in.with_more_penalties():
+        on = partial(attempt, each)
         if found := on([slot for slot, _ in guess]) or on(untraceable(len(numbers), on)):
             return found
     return (), *unidentified(functions)

@@ -81,6 +81,12 @@ class StandInRun:
     has_l2: bool
     has_l1: bool
     n: int
+    penalty: Any = jax.tree.structure({})  # the pytree structure of any other penalties
+
+    def with_more_penalties(self) -> list["StandInRun"]:
+        """Itself first. In a sweep that has a penalty, code may read it even where it is 0."""
+        more = replace(self, has_l2=True), replace(self, has_l2=True, has_l1=True)
+        return list(dict.fromkeys([self, *more]))
 
     @property
     def rows(self) -> int:
@@ -107,7 +113,7 @@ class StandInRun:
 
     def trace_measure(self, measure: Callable[[Array, Problem], Any]) -> Trace:
         def measured(weights: Array, reals: list[Array], n: Array) -> Any:
-            return measure(weights, self._problem(reals, n))
+            return measure(weights, replace(self._problem(reals, n), optimum=None))
 
         weights = self._real(*self.form.weights_shape)
         sizes = {self.rows: "rows", len(weights): "width", 1: "1"}
@@ -116,9 +122,10 @@ class StandInRun:
     def _problem(self, reals: list[Array], n: Array) -> _StandIn:
         (mark, _, l2, l1, optimum), form = reals, self.form
         strengths = {"l2": l2} if self.has_l2 else {}
+        others = self.penalty.unflatten(mark + i for i in range(self.penalty.num_leaves))
         return _StandIn(
             n=n if form.loss else None,
-            penalties=of_strengths(strengths | ({"l1": l1} if self.has_l1 else {})),
+            penalties=of_strengths(strengths | ({"l1": l1} if self.has_l1 else {})) | others,
             optimum=optimum,
             loss=form.loss,
             function=form.function,
