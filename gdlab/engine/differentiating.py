@@ -26,6 +26,7 @@ from gdlab.engine.loop import Clock, LoopState
 from gdlab.engine.plan import Plan
 from gdlab.errors import InputError
 from gdlab.model.derivatives import sparing_jvp
+from gdlab.model.features.dense import Dense
 from gdlab.model.features.plain_sparse import PlainSparse
 from gdlab.model.features.sparse import Sparse
 from gdlab.model.hints import HINTED, equations
@@ -75,13 +76,10 @@ def _evaluate(trace: core.ClosedJaxpr, closed_over: list[Any]) -> list[Array]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _RecomputedRows(Rows):
-    """Reverse mode keeps a sum over these rows, and reads each block again for its derivative."""
+    """Reverse mode keeps a sum over these rows, and nothing of each row."""
 
     def total(self, term: Callable[[Rows], Any]) -> Any:
         return jax.tree.map(partial(checkpoint_name, name="total"), super().total(term))
-
-    def _for_a_block(self, term: Callable[[Rows], Any]) -> Any:
-        return jax.jit(jax.checkpoint(lambda rows, i: term(rows.block(i)), prevent_cse=False))
 
 
 def plain(problem: PosedProblem) -> PosedProblem:
@@ -91,6 +89,8 @@ def plain(problem: PosedProblem) -> PosedProblem:
     features: Any = (
         PlainSparse.of(rows.features) if isinstance(rows.features, Sparse) else rows.features
     )
+    if isinstance(features, Dense):
+        features = Dense(features.matrix)  # a loop over blocks would keep a copy of each
     return replace(problem, rows=_RecomputedRows(features, rows.labels, rows.shares))
 
 

@@ -18,8 +18,8 @@ from gdlab.engine.sampling import Sampling
 from gdlab.model.hints import FOR_CPU
 from gdlab.model.posed import PosedProblem
 
-# Scoring this many recorded weights together makes a matrix product.
-MEASURED_AT_ONCE = 64
+# Scoring many recorded weights together makes a matrix product, but holds all their scores.
+MOST_MEASURED_AT_ONCE, MOST_SCORES = 64, 1 << 22
 
 
 class Trained(NamedTuple):
@@ -101,7 +101,8 @@ def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., 
     step, snapshots = _until_the_stop(clock.records[:-1], state)
     # Reverse mode scores again, where it would otherwise keep every row's score at every record.
     score = jax.checkpoint(lambda weights: measure(plan.measures, weights, problem))
-    curves = lax.map(score, snapshots.weights, batch_size=MEASURED_AT_ONCE)
+    at_once = min(max(MOST_SCORES // (plan.n * weights[0].size), 1), MOST_MEASURED_AT_ONCE)
+    curves = lax.map(score, snapshots.weights, batch_size=at_once)
     passes = plan.passes(step) + snapshots.extra_passes
     return Trained(snapshots.weights[-1], {"step": step, "passes": passes, **curves})
 

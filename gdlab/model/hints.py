@@ -48,14 +48,14 @@ FOR_CPU = jax.make_user_context(True)
 OWN_PROGRAM = jax.make_user_context(False)
 
 
-def _wanted() -> bool:
+def wanted() -> bool:
     if choice := os.environ.get("GDLAB_XLA_HINTS"):
         return choice.strip().lower() not in ("0", "false", "no", "off")
     return jax.__version_info__[:2] <= NEWEST_TESTED_JAX
 
 
 # The switch. Inside `with HINTED(False)`, code traces to plain JAX.
-HINTED = jax.make_user_context(_wanted())
+HINTED = jax.make_user_context(wanted())
 
 
 def hinting_cpu() -> bool:

@@ -50,7 +50,12 @@ class Rows:
         """The sum of `term` over blocks of the rows."""
         if (count := self.features.blocks) == 1:
             return term(self)
-        of_block = self._for_a_block(term)
+
+        @jax.jit  # traced once, for both the shapes and the loop
+        def of_block(rows: Rows, i: Array) -> Any:
+            labels, shares = (at(each.reshape(count, -1), i) for each in (rows.labels, rows.shares))
+            return term(Rows(rows.features.block(i), labels, shares))
+
         shapes = of_block.eval_shape(self, np.int32(0))
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
@@ -58,15 +63,6 @@ class Rows:
             return jax.tree.map(jnp.add, sums, of_block(self, i))
 
         return lax.fori_loop(np.int32(0), np.int32(count), add_block, zeros)
-
-    def block(self, i: Array) -> "Rows":
-        count = self.features.blocks
-        labels, shares = (at(each.reshape(count, -1), i) for each in (self.labels, self.shares))
-        return Rows(self.features.block(i), labels, shares)
-
-    def _for_a_block(self, term: Callable[["Rows"], Any]) -> Any:
-        # Jitted, it is traced once for both the shapes and the loop.
-        return jax.jit(lambda rows, i: term(rows.block(i)))
 
 
 @jax.custom_jvp

@@ -16,9 +16,10 @@ from gdlab.data.rows import Examples
 from gdlab.data.schema import code_labels
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
+from gdlab.model.curvature import STRIDE
 from gdlab.model.design import Design
 from gdlab.model.features.dense import Dense
-from gdlab.model.features.layout import Layout, choose_layout, dense_layout, lay_out
+from gdlab.model.features.layout import Layout, choose_layout, lay_out
 from gdlab.model.features.sparse import Sparse
 from gdlab.model.rows import Rows
 
@@ -59,7 +60,11 @@ def read(
         layout = choose_layout(design, dtype.name, jax.default_backend())
         features = _stored(design, layout)
     else:
-        layout = dense_layout(n, width, dtype.name, jax.default_backend())
+        # With a user's compiler options, one block of rows is faster than many that fit the cache.
+        padded = (n // STRIDE + 1) * STRIDE
+        layout = Layout(
+            False, dtype.name, width, padded, padded, 1, padded * width * dtype.itemsize
+        )
         columns = [jnp.ones((n, 1), dtype)] * intercept + [jnp.asarray(X, dtype)]
         features = Dense(_padded(jnp.concatenate(columns, axis=1), layout), layout.block_rows)
     shares = _shares(np.ones(n) if weights is None else weights, labels, reduction)

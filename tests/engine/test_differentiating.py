@@ -61,7 +61,7 @@ def test_the_slope_in_l2_at_the_optimum_is_that_of_the_implicit_function():
 
 @pytest.mark.slow
 def test_in_the_schedule_penalties_row_weights_start_and_data_at_once():
-    X, y = plain.sample(2500)  # in several blocks
+    X, y = plain.sample(2500)
 
     def last(numbers):
         rates, l2, l1, strength, row_weights, start, X = numbers

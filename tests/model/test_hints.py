@@ -51,7 +51,7 @@ def test_equals_an_ordinary_loop(name, stop):
 def test_hints_are_off_when_asked_and_on_an_untested_jax(version, choice, expected, monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", version)
     monkeypatch.setenv("GDLAB_XLA_HINTS", choice)
-    assert hints._wanted() == expected
+    assert hints.wanted() == expected
 
 
 def test_without_hints_a_program_has_none_and_gives_the_same_weights(float64):
@@ -59,8 +59,10 @@ def test_without_hints_a_program_has_none_and_gives_the_same_weights(float64):
     problem = gdlab.make_problem(sparse.csr_array(X), y, l2=0.1)
 
     def compiled():
-        last = jax.jit(lambda: gdlab.train(problem, gdlab.methods.saga(0.02), steps=99).weights)
-        return re.findall("xla_cpu|inlineable|optimization_barrier", last.lower().as_text()), last()
+        last = Jit(lambda problem: gdlab.train(problem, gdlab.methods.saga(0.02), steps=99).weights)
+        return re.findall(
+            "xla_cpu|inlineable|optimization_barrier", last.lower(problem).as_text()
+        ), last(problem)
 
     with hints.HINTED(True):
         some, expected = compiled()

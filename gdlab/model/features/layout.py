@@ -60,11 +60,6 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
             blocks = _sparse_blocks(design, platform, devices)
             size, shards = _sparse_block_rows(design, blocks), 1 if blocks % devices else devices
             return Layout(True, dtype, width, blocks * size, size, shards, stored)
-    return dense_layout(design.n, width, dtype, platform, devices)
-
-
-def dense_layout(n: int, width: int, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
-    rows, itemsize = n + 1, np.dtype(dtype).itemsize
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
     largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
     shards = devices if rows > cached_rows * devices else 1

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from gdlab.model import hints
 from gdlab.model.features.sparse import Pieces, Sparse
 
 
@@ -29,8 +30,18 @@ class Lines(NamedTuple):
 
     def gathered(self, operand: Array, count: int) -> Array:
         """The product of each of the `count` lines with the operand."""
-        read = operand.at[self.position].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        sums = (read * self.value.reshape(self.value.shape + (1,) * (operand.ndim - 1))).sum(axis=1)
+
+        def of_pieces() -> Array:
+            read = operand.at[self.position].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+            return (read * self.value.reshape(self.value.shape + (1,) * (operand.ndim - 1))).sum(
+                axis=1
+            )
+
+        # XLA would compute the operand anew for every entry. This one hint has derivatives.
+        with hints.HINTED(hints.wanted() and self.position.size > operand.size):
+            sums = hints.unfused(of_pieces, hints.never(self.position))
         return sums if self.line is None else jax.ops.segment_sum(sums, self.line, count)
 
     def scattered(self, factors: Array, count: int) -> Array:
