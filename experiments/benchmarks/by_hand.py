@@ -9,7 +9,6 @@ import numpy as np
 import optax
 
 jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def with_ones(X: Any) -> np.ndarray:

@@ -78,7 +78,12 @@ def ours(work: Work, X: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
 
 
 def hand_written(work: Work, X: np.ndarray, y: np.ndarray, scale: float) -> np.ndarray:
+    import jax
+
     from experiments.benchmarks import by_hand
+
+    # A GPU would use TF32. The CPU's rows leave this out, since it slows JAX 0.12 down there.
+    jax.config.update("jax_default_matmul_precision", "highest")
 
     rates = work.step_sizes(scale).astype(work.dtype)
     if work.batch:

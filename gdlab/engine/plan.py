@@ -20,10 +20,14 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.methods.adapting import as_method, check_fits
 from gdlab.methods.base import Method
 from gdlab.methods.classical import least_squares_fit
+from gdlab.model.features.dense import Dense, TallDense
+from gdlab.model.hints import FOR_CPU
 from gdlab.model.posed import PosedProblem
 
 # A program holds up to this many row numbers. A longer run asks the host for them as it goes.
 MOST_ROW_NUMBERS = 1 << 22
+# Storing the rows a second time, by columns, costs about as much as this many passes save.
+FEWEST_PASSES = 32
 MAX_SEED = 2**32 - 1
 NEVER = np.iinfo(np.int32).max
 
@@ -55,7 +59,11 @@ class Plan:
     def set_up(self, problem: PosedProblem) -> PosedProblem:
         """The problem as the method sees it. A known `n` keeps a period that uses it known."""
         n: Any = None if problem.rows is None else np.int32(self.n)
-        return replace(problem, n=n, batch_size=self.batch_size)
+        rows, many_passes = problem.rows, self.batch_size is None and self.steps >= FEWEST_PASSES
+        if rows and many_passes and FOR_CPU.value and isinstance(rows.features, Dense):
+            if self.n > rows.features.matrix.shape[1]:
+                rows = replace(rows, features=TallDense.of(rows.features))
+        return replace(problem, rows=rows, n=n, batch_size=self.batch_size)
 
     def checked_seed(self, seed: Any) -> Any:
         """A traced seed as it is, and any other as an int."""

@@ -1,6 +1,7 @@
 """`gdlab.train`: one run, in pure JAX. Read this first, then loop.py and descent.py."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -80,7 +81,9 @@ def train(
         problem, method, steps, epochs, batch_size, sampling, record, measures, tolerance
     )
     seed = plan.checked_seed(seed)
-    with FOR_CPU(_platform(problem) == "cpu"):
+    on_cpu = _platform(problem) == "cpu"
+    # A CPU's products have full precision anyway, and asking for it makes them slower.
+    with FOR_CPU(on_cpu), jax.default_matmul_precision(None) if on_cpu else nullcontext():
         return differentiating.with_derivatives_of(
             lambda: _train(plan, problem, seed, _descend),
             lambda: _train(plan, differentiating.plain(problem), seed, differentiating.descend),

@@ -48,14 +48,14 @@ FOR_CPU = jax.make_user_context(True)
 OWN_PROGRAM = jax.make_user_context(False)
 
 
-def wanted() -> bool:
+def _wanted() -> bool:
     if choice := os.environ.get("GDLAB_XLA_HINTS"):
         return choice.strip().lower() not in ("0", "false", "no", "off")
     return jax.__version_info__[:2] <= NEWEST_TESTED_JAX
 
 
 # The switch. Inside `with HINTED(False)`, code traces to plain JAX.
-HINTED = jax.make_user_context(wanted())
+HINTED = jax.make_user_context(_wanted())
 
 
 def hinting_cpu() -> bool:
@@ -166,6 +166,12 @@ def unfused(function: Callable[[], Any], no: Array) -> Any:
     function = jax.jit(function)  # traced once, for both the shapes and the branch
     zeros = partial(jax.tree.map, lambda x: jnp.zeros(x.shape, x.dtype), function.eval_shape())
     return lax.cond(no, zeros, function)
+
+
+def always_unfused(function: Callable[[], Any], no: Array) -> Any:
+    """`unfused`, also in the trace that derivatives come from, which has no other hint."""
+    with HINTED(_wanted()):
+        return unfused(function, no)
 
 
 def computed_once(array: Array) -> Array:

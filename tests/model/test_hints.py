@@ -51,7 +51,7 @@ def test_equals_an_ordinary_loop(name, stop):
 def test_hints_are_off_when_asked_and_on_an_untested_jax(version, choice, expected, monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", version)
     monkeypatch.setenv("GDLAB_XLA_HINTS", choice)
-    assert hints.wanted() == expected
+    assert hints._wanted() == expected
 
 
 def test_without_hints_a_program_has_none_and_gives_the_same_weights(float64):

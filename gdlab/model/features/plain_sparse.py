@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from gdlab.model import hints
 from gdlab.model.features.sparse import Pieces, Sparse
+from gdlab.model.hints import always_unfused, never
 
 
 class Lines(NamedTuple):
@@ -39,9 +39,9 @@ class Lines(NamedTuple):
                 axis=1
             )
 
-        # XLA would compute the operand anew for every entry. This one hint has derivatives.
-        with hints.HINTED(hints.wanted() and self.position.size > operand.size):
-            sums = hints.unfused(of_pieces, hints.never(self.position))
+        # XLA would compute the operand anew for every entry that reads it.
+        rereads = self.position.size > operand.size
+        sums = always_unfused(of_pieces, never(self.position)) if rereads else of_pieces()
         return sums if self.line is None else jax.ops.segment_sum(sums, self.line, count)
 
     def scattered(self, factors: Array, count: int) -> Array:
