@@ -60,9 +60,9 @@ class Plan:
         """The problem as the method sees it. A known `n` keeps a period that uses it known."""
         n: Any = None if problem.rows is None else np.int32(self.n)
         rows, many_passes = problem.rows, self.batch_size is None and self.steps >= FEWEST_PASSES
-        if rows and many_passes and FOR_CPU.value and isinstance(rows.features, Dense):
-            if self.n > rows.features.matrix.shape[1]:
-                rows = replace(rows, features=TallDense.of(rows.features))
+        tall = problem.start is not None and self.n > len(problem.start)
+        if rows and isinstance(rows.features, Dense) and many_passes and tall and FOR_CPU.value:
+            rows = replace(rows, features=TallDense.of(rows.features))
         return replace(problem, rows=rows, n=n, batch_size=self.batch_size)
 
     def checked_seed(self, seed: Any) -> Any:

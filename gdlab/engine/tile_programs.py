@@ -46,5 +46,6 @@ def tile_programs(
         after = loop.to_the_stop(sweep, clock, LoopState.at(start, progress, ending, clock))
         return grid.restore((after.progress, after.ending, after.snapshots))
 
-    options = cpu_options(small_steps, runs * group.form.sparse)
+    sums_rows = group.own_code and group.batch_size is not None and not group.form.sparse
+    options = cpu_options(small_steps, runs * group.form.sparse, sums_rows)
     return placement.spread(first_states), placement.spread(train_tile, options)

@@ -140,13 +140,19 @@ def put(array: Array, i: Array, value: Array) -> Array:
     return lax.dynamic_update_index_in_dim(array, value, i, 0, allow_negative_indices=False)
 
 
-def cpu_options(small_steps: bool, sparse_runs: int) -> dict[str, Any]:
-    """What to ask of XLA's CPU compiler. `sparse_runs` is how many share each sparse batch."""
+def cpu_options(small_steps: bool, sparse_runs: int, sums_rows: bool = False) -> dict[str, Any]:
+    """What to ask of XLA's CPU compiler.
+
+    `sparse_runs` is how many share each sparse batch. `sums_rows` says that a step may add up
+    dense rows itself, as a user's method with a table does.
+    """
     if not HINTED.value:
         return {}
     # To hand a sum to YNNPACK, XLA first writes out every gather in full. Its products of matrices
     # are faster than XLA's own, but no kernel can call them.
     libraries = "" if small_steps else "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    if libraries and sums_rows and not NEEDS_HINT:
+        libraries += ",LIBRARY_FUSION_TYPE_REDUCE"  # twice as fast for such a step, from 0.12 on
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": libraries}
     if small_steps:
         # An operation that is shared among threads, however seldom it runs, breaks a kernel up.

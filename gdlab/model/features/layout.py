@@ -19,6 +19,7 @@ from gdlab.system.cores import cores, side_by_side
 DENSEST_SPARSE = 0.2
 SMALLEST_SPARSE = 1 << 17
 CPU_BLOCK_BYTES = 320 << 10
+WIDE, WIDE_BLOCK_BYTES = 1024, 32 << 20
 GPU_BLOCK_ROWS = 1 << 17
 GPU_DENSE_BYTES = 8 << 30
 # Smaller data is read sooner than devices can add up their parts.
@@ -63,6 +64,9 @@ def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: in
     cached_rows = min(max(CPU_BLOCK_BYTES // (width * itemsize), 128), 1024)
     largest = cached_rows if platform == "cpu" else GPU_BLOCK_ROWS
     shards = devices if rows > cached_rows * devices else 1
+    # No block of wide rows fits the nearest cache, so a short matrix is spared the copying of them.
+    if platform == "cpu" and width >= WIDE and rows * width * itemsize <= shards * WIDE_BLOCK_BYTES:
+        largest = rows
     blocks = -(-rows // (largest * shards)) * shards
     # Rounding up also lets folds, whose sizes differ by a row, share one compiled program.
     block_rows = -(-(rows if blocks > 1 else rounded_up(rows)) // (blocks * 8)) * 8
