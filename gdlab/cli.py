@@ -2,6 +2,8 @@
 
 import gc
 import sys
+import threading
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -103,6 +105,10 @@ def run(
             return
         from gdlab import api
 
+        # Compiling and training leave Python idle, which is time enough to import Matplotlib.
+        # The user's files may import it too, and two threads must not do so at once.
+        if not no_report and not study.importers:
+            threading.Thread(target=import_module, args=["gdlab.report.page"]).start()
         out = out or Path("results", study.name)
         results = api.run(
             study, out=out, report=not no_report, distributed=cluster if distributed else None
