@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,12 +128,15 @@ def _columns(run: Run, smoothness: bool) -> dict[str, Any]:
     written = {k: str(v) if type(v) is list else v for k, v in resolved.setting.written.items()}
     constants = {"n": case and case.n, "mu": resolved.l2, **_smoothness(resolved, smoothness)}
     own = run.labels | {"fold": case and case.fold} | constants
-    taken = {*RESULT_COLUMNS, *resolved.form.columns, *own}
-    # `loss` and `objective` are measures too, and a user's argument may have any name.
-    renamed = {name: f"method.{name}" for name in taken}
-    renamed |= {"loss": "model.loss", "objective": "model.objective"}
-    settings = written | resolved.columns
+    renamed, settings = _renamed((*resolved.form.columns, *own)), written | resolved.columns
     return {renamed.get(name, name): value for name, value in settings.items()} | own
+
+
+@lru_cache(maxsize=16)
+def _renamed(taken: tuple[str, ...]) -> dict[str, str]:
+    """`loss` and `objective` are measures too, and a user's argument may have any name."""
+    renamed = {name: f"method.{name}" for name in (*RESULT_COLUMNS, *taken)}
+    return renamed | {"loss": "model.loss", "objective": "model.objective"}
 
 
 def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:

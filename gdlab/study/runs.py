@@ -132,7 +132,7 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     return Resolved(
         setting=setting,
         case=case,
-        form=replace(form, measures=measures),
+        form=replace(form, measures=measures) if measures else form,
         constants=constants,
         penalties=penalties,
         sampling=sampling,
