@@ -20,7 +20,8 @@ from gdlab.errors import InputError, unknown_name
 from gdlab.methods.adapting import as_method, check_fits
 from gdlab.methods.base import Method
 from gdlab.methods.classical import least_squares_fit
-from gdlab.model.features.dense import Dense, TallDense
+from gdlab.model.features.dense import Dense
+from gdlab.model.features.tall import TallDense
 from gdlab.model.hints import FOR_CPU
 from gdlab.model.posed import PosedProblem
 

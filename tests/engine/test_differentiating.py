@@ -122,6 +122,20 @@ def test_vmap_and_second_derivatives_go_together():
     assert_slope(summed, 0.5)
 
 
+def test_a_long_run_on_tall_rows_in_every_mode():
+    X, y = plain.sample(classes=3)
+
+    def last(rate, X):
+        return gdlab.train(gdlab.make_problem(X, y), methods.gd(rate), steps=40).weights[1, 1]
+
+    def slopes(both):
+        rates = both[0] * jnp.array([1, 0.5])
+        return jax.vmap(jax.grad(last), (0, None))(rates, both[1]).sum() + jax.grad(last)(*both)
+
+    assert_slope(slopes, (0.2, X))
+    close(jax.jacfwd(last)(0.2, X), jax.grad(last)(0.2, X))
+
+
 def test_keeping_fewer_states_changes_no_derivative(monkeypatch):
     monkeypatch.setattr(differentiating, "MOST_KEPT_BYTES", 0)
     problem = gdlab.make_problem(X, Y)

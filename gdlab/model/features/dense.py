@@ -1,15 +1,12 @@
 """Features stored as a full matrix."""
 
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.model.derivatives import sparing_jvp
-from gdlab.model.hints import always_unfused, at, computed_once, never, slice_of
+from gdlab.model.hints import at, computed_once, slice_of
 
 
 def take_rows(array: Array, rows: Array) -> Array:
@@ -51,35 +48,3 @@ class Dense:
         # Read once, this can be the step's one operation on a large array, and need no call.
         row = lax.dynamic_slice_in_dim(self.matrix, rows[0].astype(jnp.uint32), 1)
         return Dense(computed_once(row))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class TallDense(Dense):
-    """Also stored by columns, where both products with one vector are twice as fast on a CPU."""
-
-    columns: Any = None
-
-    @classmethod
-    def of(cls, features: Dense) -> "TallDense":
-        matrix = features.matrix
-        # Unless the copy is flat and made apart, XLA transposes again at every step.
-        flat = always_unfused(lambda: matrix.T.ravel(), never(matrix))
-        return cls(matrix, len(matrix), flat.reshape(matrix.shape[::-1]))
-
-    def times(self, weights: Array) -> Array:
-        return _times_by_columns(self.columns, self.matrix, weights)
-
-    def transposed_times(self, slopes: Array) -> Array:
-        return self.columns @ slopes
-
-
-@jax.custom_jvp
-def _times_by_columns(columns: Array, matrix: Array, weights: Array) -> Array:
-    return (weights.T @ columns).T
-
-
-@partial(_times_by_columns.defjvp, symbolic_zeros=True)
-def _times_by_columns_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # The transpose of the product by columns is one that XLA computes twenty times slower.
-    return _times_by_columns(*primals), sparing_jvp(jnp.matmul, primals[1:], tangents[1:])[1]
