@@ -20,10 +20,11 @@ class Constants:
         self.case, self.loss, self.penalties = case, loss, penalties
         self.mu = penalties["l2"].numbers["strength"] if "l2" in penalties else 0.0
         self.steps = 0
-        self.used: set[str] = set()  # the names that formulas have asked for
+        self.used: set[str] = set()  # the names that formulas have needed
         self.batch_size: int | None = None
 
     def __getitem__(self, name: str) -> float:
+        self.used.add(name)
         if name in ("mu", "steps"):
             return getattr(self, name)
         if self.case is None or self.loss is None:
@@ -54,7 +55,6 @@ class Constants:
         return sum(each.curvature(**each.numbers) for each in smooth if each.curvature)
 
     def resolve(self, formula: Formula) -> float | Curve:
-        self.used |= formula.names
         try:
             return formula.resolve({name: self[name] for name in sorted(formula.names - {"t"})})
         except InputError as error:

@@ -140,8 +140,8 @@ def _renamed(taken: tuple[str, ...]) -> dict[str, str]:
 
 
 def _smoothness(resolved: Resolved, wanted: bool) -> dict[str, float]:
-    """L and Lmax cost a few passes, so unless wanted they show only where formulas use them."""
-    used = not resolved.constants.used.isdisjoint(("L", "Lmax", "Lb"))
+    """L and Lmax cost a few passes, so unless wanted they show only where formulas need L."""
+    used = "L" in resolved.constants.used
     try:
         if used or (wanted and "learning_rate" in dict(resolved.template.arguments)):
             return {name: resolved.constants[name] for name in ("L", "Lmax")}
