@@ -20,9 +20,10 @@ def _our_program(steps: int, batch_size: int | None, differentiated: bool) -> Ca
 
     def curve(rate: float, problem: Any) -> Any:
         method = gdlab.methods.gd(rate)
-        return gdlab.train(problem, method, steps=steps, batch_size=batch_size).curves["objective"]
+        result = gdlab.train(problem, method, steps=steps, batch_size=batch_size)
+        return problem.objective(result.weights) if differentiated else result.curves["objective"]
 
-    return jax.jit(jax.grad(lambda *given: curve(*given)[-1]) if differentiated else curve)
+    return jax.jit(jax.grad(curve) if differentiated else curve)
 
 
 @cache

@@ -7,9 +7,11 @@ when Linux refuses it another map.
 import gc
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -21,6 +23,7 @@ from gdlab.model.hints import FOR_CPU, HINTED, OWN_PROGRAM
 
 MOST_PROGRAMS = 64
 PROGRAMS_BETWEEN_CLEARINGS = 256
+LIBRARIES = ("jax.", "optax.", "gdlab.")
 # Those of JAX's settings that change what a function computes.
 SETTINGS = (
     "jax_enable_x64",
@@ -97,14 +100,17 @@ register_backend_cache(_slot, "gdlab's programs")  # for `jax.clear_caches`
 
 
 def forget_library_traces() -> None:
-    """`jnp.where` and its like keep a trace for every shape, with no limit.
+    """JAX keeps a trace for every shape, with no limit, of `jnp.where` and its like, and of any
+    plain function that it has traced, such as a loop's condition.
 
     `jax.clear_caches` would also drop what the host program has compiled of its own functions.
     """
     jitted: Any = type(jax.jit(abs))
     for each in gc.get_objects():
-        if type(each) is jitted and str(each.__module__).startswith(("jax.", "optax.", "gdlab.")):
-            each.clear_cache()
+        # JAX holds a function that it has traced by a weak reference.
+        plain = type(each) is FunctionType and weakref.getweakrefcount(each)
+        if (plain or type(each) is jitted) and str(each.__module__).startswith(LIBRARIES):
+            (jax.jit(each) if plain else each).clear_cache()
 
 
 def _devices_of(arrays: list[Any]) -> list[Any]:

@@ -88,3 +88,29 @@ def test_a_program_is_made_for_each_shape_precision_and_static_argument():
         with jax.enable_x64(True):
             assert power(2, np.array([1 + 2.0**-40])).tolist() == [1 + 2.0**-39]
     assert len(traces) == 4
+
+
+def test_traces_of_plain_functions_are_forgotten_but_for_the_host_programs():
+    traced = []
+
+    def condition_in(module):
+        def condition(x):
+            traced.append(module)
+            return x < 3
+
+        condition.__module__ = module
+        return condition
+
+    conditions = [condition_in("gdlab.methods"), condition_in("host")]
+
+    def trace_both():
+        for each in conditions:
+            jax.make_jaxpr(lambda x, each=each: jax.lax.while_loop(each, lambda x: x + 1, x))(
+                np.int32(0)
+            )
+
+    trace_both()
+    traced.clear()
+    programs.forget_library_traces()
+    trace_both()
+    assert traced == ["gdlab.methods"]
