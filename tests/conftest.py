@@ -5,6 +5,12 @@ import jax
 import pytest
 from hypothesis import settings
 
+from gdlab.system.cores import cores
+
+# A study asks for these unless JAX has started, which would depend on the order of the tests.
+if jax.config.jax_num_cpu_devices < 0:
+    jax.config.update("jax_num_cpu_devices", cores())
+
 settings.register_profile("gdlab", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("gdlab")
 

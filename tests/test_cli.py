@@ -165,6 +165,7 @@ def test_init_keeps_odd_names_and_works_from_another_folder(config_for_a_file):
     assert (data.path, data.label) == (Path("it's #1.csv").absolute(), "größe: #")
 
 
+@pytest.mark.slow
 def test_init_of_a_file_gives_a_model_that_predicts(command, config_for_a_file):
     assert command("run", str(config_for_a_file), "--no-report").status == 0
     Path("new.csv").write_text("a;b\n2;-2\n-2;2\n")

@@ -131,6 +131,7 @@ def test_separable_data_has_finite_weights_by_default_and_a_warning_without_a_pe
     assert model.score(X, side) == 1 and np.isfinite(model.coef_).all()
 
 
+@pytest.mark.slow
 def test_a_class_without_weight_is_never_predicted():
     X, y = sample(classes=3)
     with pytest.warns(ConvergenceWarning, match="no weight"):

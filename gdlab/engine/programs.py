@@ -58,7 +58,7 @@ class Jit:
 
     def compiled_for(self, *arguments: Any) -> Compiled:
         leaves, structure = jax.tree.flatten(arguments[self.static :])
-        kinds = tuple((jax.typeof(x), getattr(x, "sharding", None)) for x in leaves)
+        kinds = tuple((jax.typeof(x), _place(x)) for x in leaves)
         settings = FOR_CPU.value, HINTED.value, *(getattr(jax.config, name) for name in SETTINGS)
         slot = _slot((self, arguments[: self.static], structure, kinds, settings))
         with slot.compiling:
@@ -111,6 +111,13 @@ def forget_library_traces() -> None:
         plain = type(each) is FunctionType and weakref.getweakrefcount(each)
         if (plain or type(each) is jitted) and str(each.__module__).startswith(LIBRARIES):
             (jax.jit(each) if plain else each).clear_cache()
+
+
+def _place(array: Any) -> Hashable:
+    """On one device, JAX may spell a result's sharding otherwise than the argument's."""
+    sharding = getattr(array, "sharding", None)
+    alone = sharding is not None and len(sharding.device_set) == 1
+    return frozenset(sharding.device_set) if sharding is not None and alone else sharding
 
 
 def _devices_of(arrays: list[Any]) -> list[Any]:

@@ -122,6 +122,7 @@ def test_vmap_and_second_derivatives_go_together():
     assert_slope(summed, 0.5)
 
 
+@pytest.mark.slow
 def test_a_long_run_on_tall_rows_in_every_mode():
     X, y = plain.sample(classes=3)
 
@@ -167,7 +168,7 @@ def test_a_method_that_cannot_be_differentiated_says_so(build):
 )
 @pytest.mark.slow_after_first
 def test_memory_does_not_grow_with_rows_times_steps(method, options):
-    rows, steps = 50_000, 2000
+    rows, steps = 50_000, 20_000
     X, y = plain.sample(rows)
 
     def last(rate, X, row_weights):
@@ -203,6 +204,7 @@ def test_steps_past_a_stop_spoil_no_derivative():
     )
 
 
+@pytest.mark.slow
 def test_the_shipped_schedule_beats_the_best_constant_step():
     schedules, gaps = learn_schedule.learn(rounds=100)
     X, y = load_breast_cancer(return_X_y=True)

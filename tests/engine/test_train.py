@@ -118,6 +118,7 @@ def test_mapped_runs_stop_each_at_its_own_step():
     assert found.curves["step"][2, -1] < 5 and not np.isfinite(found.weights[2]).all()
 
 
+@pytest.mark.slow
 def test_a_long_run_draws_its_rows_as_it_goes(monkeypatch):
     monkeypatch.setattr(plan, "MOST_ROW_NUMBERS", 40)
 
@@ -173,6 +174,7 @@ def test_float32_stays_float32_and_no_setting_changes(x64, stored):
     assert (np.diff(result.curves["objective"]) < 0).all()
 
 
+@pytest.mark.slow
 def test_a_solver_preconditions_on_columns_that_need_it():
     dates = np.c_[1.7e9 + 1e3 * X[:, 0], X[:, 1:]]
     least = [

@@ -140,6 +140,7 @@ def test_a_date_among_sparse_columns(width, classes):
         np.testing.assert_allclose(weights_of(results, run)[1:], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_equal_and_constant_columns_beside_a_date_change_nothing():
     X = np.c_[20240315 + DAYS, 20240315 + DAYS, 7 + 0 * DAYS]
     results = gdlab.run({"methods": SOLVERS}, (X, Y))

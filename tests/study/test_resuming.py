@@ -260,6 +260,7 @@ def test_five_seconds_are_lost_at_most(calls, monkeypatch, seconds_a_call):
     assert 2.5 <= np.median(np.diff(saves)) <= np.diff(saves).max() < 5
 
 
+@pytest.mark.slow
 def test_a_long_curve_is_written_once_and_read_back_whole(calls, monkeypatch):
     config = study(steps=2000, record={"every": 1, "weights": True})
     run(config, "unbroken")
@@ -294,6 +295,7 @@ def test_a_damaged_checkpoint_costs_only_its_work(calls, capsys):
     assert_same_tables("out", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_random_key_in_a_methods_state_is_resumed(calls):
     config = study()
     config["methods"][0] |= {"use": "optax.noisy_sgd", "key": 0}
