@@ -110,7 +110,8 @@ def forget_library_traces() -> None:
         # JAX holds a function that it has traced by a weak reference.
         plain = type(each) is FunctionType and weakref.getweakrefcount(each)
         if (plain or type(each) is jitted) and str(each.__module__).startswith(LIBRARIES):
-            (jax.jit(each) if plain else each).clear_cache()
+            wrapper: Any = jax.jit(each) if plain else each
+            wrapper.clear_cache()
 
 
 def _place(array: Any) -> Hashable:
