@@ -11,6 +11,7 @@ from jax import Array
 
 from gdlab.config import formulas
 from gdlab.config.arguments import check_penalty_arguments
+from gdlab.config.schema import STARTS
 from gdlab.errors import InputError, unknown_name
 from gdlab.model import losses, own_penalties
 from gdlab.model.conditioning import SOLVERS, conditioning_of
@@ -19,8 +20,6 @@ from gdlab.model.losses import Loss
 from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, check_one_proximal, of_strengths
 from gdlab.model.posed import PosedProblem
 from gdlab.problems import given_rows
-
-STARTS = ("zeros", "normal", "least_squares")
 
 
 def make_problem(
