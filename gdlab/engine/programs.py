@@ -6,12 +6,13 @@ when Linux refuses it another map.
 
 import gc
 import itertools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from gdlab.model.hints import FOR_CPU, HINTED, OWN_PROGRAM
 MOST_PROGRAMS = 64
 PROGRAMS_BETWEEN_CLEARINGS = 256
 LIBRARIES = ("jax.", "optax.", "gdlab.")
+# From a module to `jnp.add`, to its attributes, to its jitted function, and to the plain one.
+LONGEST_REACH = 4
 # Those of JAX's settings that change what a function computes.
 SETTINGS = (
     "jax_enable_x64",
@@ -106,12 +109,27 @@ def forget_library_traces() -> None:
     `jax.clear_caches` would also drop what the host program has compiled of its own functions.
     """
     jitted: Any = type(jax.jit(abs))
-    for each in gc.get_objects():
+    for each in _library_objects():
         # JAX holds a function that it has traced by a weak reference.
         plain = type(each) is FunctionType and weakref.getweakrefcount(each)
         if (plain or type(each) is jitted) and str(each.__module__).startswith(LIBRARIES):
             wrapper: Any = jax.jit(each) if plain else each
             wrapper.clear_cache()
+
+
+def _library_objects() -> list[Any]:
+    """What the libraries' modules hold, directly or nearly so.
+
+    `gc.get_objects` would also hold the tuples that other threads are building, which crashes them.
+    """
+    modules = [each for name, each in sys.modules.copy().items() if name.startswith(LIBRARIES)]
+    found: dict[int, Any] = {}
+    held = [each for module in modules for each in vars(module).copy().values()]
+    for _ in range(LONGEST_REACH):
+        new = {id(x): x for x in held if id(x) not in found and type(x) is not ModuleType}
+        found |= new
+        held = gc.get_referents(*new.values())
+    return list(found.values())
 
 
 def _place(array: Any) -> Hashable:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 from functools import lru_cache
 from pathlib import Path
 
@@ -90,7 +91,7 @@ def test_a_program_is_made_for_each_shape_precision_and_static_argument():
     assert len(traces) == 4
 
 
-def test_traces_of_plain_functions_are_forgotten_but_for_the_host_programs():
+def test_traces_of_plain_functions_are_forgotten_but_for_the_host_programs(monkeypatch):
     traced = []
 
     def condition_in(module):
@@ -102,6 +103,7 @@ def test_traces_of_plain_functions_are_forgotten_but_for_the_host_programs():
         return condition
 
     conditions = [condition_in("gdlab.methods"), condition_in("host")]
+    monkeypatch.setattr(gdlab.methods.base, "conditions", conditions, raising=False)
 
     def trace_both():
         for each in conditions:
@@ -114,3 +116,15 @@ def test_traces_of_plain_functions_are_forgotten_but_for_the_host_programs():
     programs.forget_library_traces()
     trace_both()
     assert traced == ["gdlab.methods"]
+
+
+def test_forgetting_traces_leaves_the_tuples_of_other_threads_alone():
+    forgetting = threading.Thread(target=programs.forget_library_traces)
+
+    def until_it_ends():
+        forgetting.start()
+        while forgetting.is_alive():
+            yield []
+
+    # Python resizes a growing tuple in place, and raises a SystemError if anyone else holds it.
+    assert tuple(until_it_ends())
