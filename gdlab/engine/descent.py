@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from gdlab.engine.rewriting import rewritten
 from gdlab.errors import InputError
-from gdlab.methods.base import Method, Turn
+from gdlab.methods.base import Method, Step, Turn
 from gdlab.model.hints import slice_of
 from gdlab.model.problem import Problem, norm
 
@@ -144,7 +144,7 @@ class Descent:
 
 def take_step(method: Method, turn: Turn, progress: Progress) -> Progress:
     """Calls the method's step, and holds it to the shapes and dtypes that it started with."""
-    weights, state, extra = method.step(progress.state, turn)
+    weights, state, extra, _ = Step(*method.step(progress.state, turn))
     count = progress.finite_steps
     if count is not None:
         count += (count == turn.t) & jnp.isfinite(jnp.sum(weights))

@@ -77,6 +77,7 @@ class Step(NamedTuple):
         weights: The next weights, in the shape of `turn.weights`.
         state: The next state, with the structure and shapes that `init` gave.
         extra_passes: Passes over the data beyond one reading of the batch, as a line search spends.
+        info: Numbers by name, such as the step size that it chose. Each becomes a curve.
 
     >>> Step(jnp.zeros(3)).state is None
     True
@@ -85,6 +86,7 @@ class Step(NamedTuple):
     weights: Array
     state: Any = None
     extra_passes: Array | float | None = None
+    info: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def pocket(learning_rate: Rate) -> Method:
         return Pocket(mistakes, weights, mistakes.error)
 
     def step(state: Pocket, turn: Turn) -> Step:
-        weights, mistakes, _ = inner.step(state.mistakes, turn)
+        weights, mistakes, *_ = inner.step(state.mistakes, turn)
         better = (mistakes.error < state.error) | _separates(mistakes)
         return Step(
             weights, Pocket(mistakes, *choose(better, (weights, mistakes.error), state[1:]))

@@ -114,10 +114,10 @@ def averaged(method: Method, start: Array | float) -> Method:
     """Reports the mean of the iterates after step `start` (Polyak and Juditsky, 1992)."""
 
     def step(state: tuple[Any, Array], turn: Turn) -> Step:
-        weights, inner, extra = method.step(state[0], turn)
+        weights, inner, extra, info = method.step(state[0], turn)
         count = jnp.maximum(turn.t + 1 - jnp.floor(start), 1).astype(weights.dtype)
         mean = jnp.where(count > 1, state[1] + (weights - state[1]) / count, weights)
-        return Step(weights, (inner, mean), extra)
+        return Step(weights, (inner, mean), extra, info)
 
     return replace(
         method,
