@@ -33,7 +33,12 @@ class Dataset:
 
     @property
     def classes(self) -> tuple[Label, ...]:
+        """Empty where the labels are numeric."""
         return tuple(self.fitted.labelling.classes)
+
+    @property
+    def numeric_labels(self) -> bool:
+        return self.fitted.schema.numeric_labels
 
     @property
     def nbytes(self) -> int:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gdlab.data import transforms
+from gdlab.data.coded import Coded
 from gdlab.data.labels import NO_CLASS, Labelling
 from gdlab.data.readers.arrays import Arrays
 from gdlab.data.readers.sources import from_python, open_file
@@ -107,8 +108,8 @@ def read_for_prediction(
     """A row for each row of a file, DataFrame or matrix, in the model's columns and its own units.
 
     The class numbers are None without a label column, and -1 where a row's label is empty or
-    was left out by `data.classes`. A model of proportions gets those instead, as floats. With
-    `keep_empty`, a cell that has no mean to fill it is NaN.
+    was left out by `data.classes`. A model of proportions or of numeric labels gets those instead,
+    as floats. With `keep_empty`, a cell that has no mean to fill it is NaN.
     """
     fitted = Encoding.from_json(encoding)
     is_path = isinstance(data, str | os.PathLike)
@@ -119,8 +120,8 @@ def read_for_prediction(
     fill = None if fitted.fill is None else np.array(fitted.fill)
     advice = "Fill it in, or train with data.missing: mean." if fill is None else None
     empty_rows(found.X, fitted.schema, source.locate, None if keep_empty else advice)
-    y = None
-    if found.labels is not None and found.labels.values:
+    y = found.labels if isinstance(found.labels, np.ndarray) else None
+    if isinstance(found.labels, Coded) and found.labels.values:
         labelling = fitted.labelling
         is_libsvm = isinstance(source, Arrays) and source.index_base is not None
         if is_libsvm and len(found.labels.values) == 1 and labelling.others is None:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdlab import words
-from gdlab.data import spellings, splits
+from gdlab.data import numeric_labels, spellings, splits
 from gdlab.data.coded import Coded
 from gdlab.data.dataset import Dataset
 from gdlab.data.encoding import Encoding
-from gdlab.data.labels import fit_labels
+from gdlab.data.labels import Labelling, fit_labels
 from gdlab.data.proportions import as_outcomes
 from gdlab.data.readers import collection, ranges
 from gdlab.data.readers.arrays import Arrays, as_vector
@@ -47,6 +47,8 @@ def load(
     """
     key = "data.name" if spec.name else "data.use" if spec.generator else "data.path"
     from_file = arrays is None and spec.generator is None
+    if spec.numeric_labels:
+        numeric_labels.refuse_class_keys(spec)
     with _blaming(key if arrays is None else None):
         source, second = _open(spec, arrays, seed) if opened is None else (opened, None)
         if source.labels is not None and ranges.label_file(spec):
@@ -58,6 +60,7 @@ def load(
             from gdlab.data.tabular import fit_table
 
             source, schema, notes = fit_table(source, spec)
+        schema = replace(schema, numeric_labels=spec.numeric_labels)
         notes = [*source.notes, *notes]
         found = extract(source, schema)
         if row_weights is not None:
@@ -67,11 +70,13 @@ def load(
             found = replace(found, weights=weights.astype(np.float64, copy=False))
         if found.labels is None:
             raise InputError(f"{source.origin} has no labels.")
-        labels = pooled(found.labels) if pooled else found.labels
-        locate = (lambda _: source.origin) if pooled else source.locate
-        weighted = found.weights is not None
-        labelling = fit_labels(labels, spec, source.origin, locate, from_file, weighted)
-        notes += spellings.remarks(labels, "the labels")
+        labelling = Labelling((), (), None)
+        if isinstance(found.labels, Coded):
+            labels = pooled(found.labels) if pooled else found.labels
+            locate = (lambda _: source.origin) if pooled else source.locate
+            weighted = found.weights is not None
+            labelling = fit_labels(labels, spec, source.origin, locate, from_file, weighted)
+            notes += spellings.remarks(labels, "the labels")
         encoding = Encoding(schema, labelling, spec.polynomial)
         if not isinstance(source, Arrays):
             encoding = replace(encoding, separator=source.separator, decimal=source.decimal)
@@ -80,7 +85,7 @@ def load(
             schema, X = schema.without_unused_levels(train.X)
             encoding, train = replace(encoding, schema=schema), replace(train, X=X)
         one_class = train.y.min() == train.y.max() and train.y[0] % 1 == 0
-        if from_file and not pooled and one_class:
+        if from_file and not pooled and labelling.classes and one_class:
             raise InputError(f"the rows kept of {source.origin} have only one class.")
     with _blaming("data.test" if spec.test is not None else None):
         if second is not None and spec.test is not None:
@@ -106,7 +111,7 @@ def _divided(
     """The training rows, the test rows, and each training row's fold."""
 
     def strata(rows: Examples) -> np.ndarray:
-        return np.zeros(len(rows.y), int) if proportions else rows.y
+        return np.zeros(len(rows.y), int) if proportions or spec.numeric_labels else rows.y
 
     folds = None
     if isinstance(spec.test, int | float):
@@ -152,8 +157,11 @@ def describe(
     train, test, classes = dataset.raw_train, dataset.raw_test, dataset.classes
     width = len(dataset.features)
     lines = [f"Read {origin}: {words.count(total, 'row')}, {words.count(width, 'feature')}."]
-    counts = counts or np.bincount(train.y, minlength=len(classes)).tolist()
-    if dataset.fitted.labelling.proportions:
+    if classes and not counts:
+        counts = np.bincount(train.y, minlength=len(classes)).tolist()
+    if dataset.numeric_labels:
+        lines.append(f"The labels are numbers, from {train.y.min():.6g} to {train.y.max():.6g}.")
+    elif dataset.fitted.labelling.proportions:
         assert train.weights is not None
         lines.append(
             f"The labels are proportions: {train.weights @ train.y:,.6g} of the "

@@ -14,7 +14,7 @@ class Examples:
     """Finite features in the file's own units, without an intercept column."""
 
     X: Matrix  # (n, d)
-    y: np.ndarray  # (n,) class numbers from 0; of two classes, 1 is the positive one
+    y: np.ndarray  # (n,) class numbers from 0, with 1 the positive of two; or numeric labels
     weights: np.ndarray | None = None  # (n,), acting as repeats
 
 

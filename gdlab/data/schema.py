@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gdlab.data import numeric_labels
 from gdlab.data.coded import Coded, code_numbers
 from gdlab.data.columns import Names
 from gdlab.data.readers.arrays import Arrays, numbered
@@ -31,6 +32,7 @@ class Schema:
     label: int | None = None
     weight: int | None = None
     verbatim: bool = False  # whether the levels came with types, as a DataFrame's do
+    numeric_labels: bool = False
 
     @property
     def names(self) -> Sequence[str]:
@@ -83,7 +85,7 @@ class Extract:
     """A source's rows in the model's columns, with NaN for empty cells."""
 
     X: Matrix
-    labels: Coded | None
+    labels: Coded | np.ndarray | None  # numeric labels are floats
     weights: np.ndarray | None
 
 
@@ -134,12 +136,17 @@ def extract(
     elif X.shape[1] != len(schema.input_positions):
         problem = f"has {X.shape[1]:,} columns, but the training data has {schema.width:,}."
         raise InputError(f"{source.origin} {problem}")
-    return Extract(X, code_labels(source.labels, known), weights)
+    return Extract(X, labels_beside(source.labels, schema, known), weights)
 
 
-def code_labels(labels: np.ndarray | None, known: Sequence[Label]) -> Coded | None:
+def labels_beside(
+    labels: np.ndarray | None, schema: Schema, known: Sequence[Label]
+) -> Coded | np.ndarray | None:
+    """Of labels that are in no column."""
     if labels is None:
         return None
+    if schema.numeric_labels:
+        return numeric_labels.of_vector(labels)
     if labels.dtype.kind in "biuf":
         return code_numbers(labels)
     from gdlab.data.readers.frames import from_labels

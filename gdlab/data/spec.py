@@ -30,3 +30,4 @@ class DataSpec:
     test: float | Path | None = None
     folds: int | None = None
     seed: int = 0
+    numeric_labels: bool = False  # any finite numbers, and no classes; the model's loss sets this

@@ -18,7 +18,8 @@ def hold_out(y: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarra
     spare = np.maximum(counts - 1, 0)
     total = round(share * len(y))
     if not 0 < total <= spare.sum():
-        lacking = "no row to test on" if total == 0 else "a class with no row to train on"
+        lacking = "a class with no row to train on" if len(counts) > 1 else "no row to train on"
+        lacking = lacking if total else "no row to test on"
         raise InputError(f"a share of {share} of {len(y):,} rows leaves {lacking}.", "data.test")
     taken = np.minimum(np.floor(share * counts).astype(int), spare)
     while taken.sum() < total:

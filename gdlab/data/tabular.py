@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from gdlab import words
-from gdlab.data import spellings
+from gdlab.data import numeric_labels, spellings
 from gdlab.data.columns import Names, fold
 from gdlab.data.labels import MANY
 from gdlab.data.limits import MAX_CELLS, MAX_LEVELS
@@ -17,7 +17,7 @@ from gdlab.data.readers.arrays import Arrays
 from gdlab.data.readers.frames import from_matrix
 from gdlab.data.readers.table import Table
 from gdlab.data.rows import Matrix
-from gdlab.data.schema import Extract, Schema, check_labelled_once, choose_inputs, code_labels
+from gdlab.data.schema import Extract, Schema, check_labelled_once, choose_inputs, labels_beside
 from gdlab.data.spec import DataSpec, Label
 from gdlab.data.transforms import BLOCK_CELLS
 from gdlab.errors import InputError
@@ -142,9 +142,13 @@ def extract_table(
         return _level_numbers(table, where[j], levels, exact), len(levels) - 1
 
     blocks = list(map(block, schema.input_positions, schema.input_names))
-    labels = table.coded(where[schema.label], known) if schema.label in where else None
+    if schema.label not in where:
+        labels = labels_beside(table.labels, schema, known)
+    elif schema.numeric_labels:
+        labels = numeric_labels.of_column(table, where[schema.label])
+    else:
+        labels = table.coded(where[schema.label], known)
     weights = table.numbers(where[schema.weight]) if weighted and schema.weight in where else None
-    labels = labels or code_labels(table.labels, known)
     return Extract(_assemble(blocks, len(table)), labels, weights)
 
 

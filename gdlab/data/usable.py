@@ -25,7 +25,14 @@ def usable_rows(
     """Refuses or leaves out the other rows, as `spec` says, and adds to `notes` what it did."""
     if found.labels is None:
         raise InputError(f"{source.origin} has no label column.")
-    rows = Examples(found.X, encoding.labelling.number(found.labels, source.locate), found.weights)
+    labels = found.labels
+    if isinstance(labels, np.ndarray):
+        y, unlabelled = labels, np.isnan(labels)
+        if (infinite := np.isinf(y)).any():
+            raise InputError(f"{source.locate(int(infinite.argmax()))}: the label is infinite.")
+    else:
+        y, unlabelled = encoding.labelling.number(labels, source.locate), labels.codes < 0
+    rows = Examples(found.X, y, found.weights)
     positions = np.arange(len(rows.y))
 
     def locate(row: int) -> str:
@@ -37,14 +44,13 @@ def usable_rows(
             notes.append(f"Left out {words.count(mask.sum(), 'row')} of {source.origin} {why}.")
             rows, positions = take(rows, ~mask), positions[~mask]
 
-    if rows.y.min() == NO_CLASS:
-        unlabelled = found.labels.codes < 0
-        if unlabelled.any() and spec.missing is None:
-            raise InputError(
-                f"{locate(int(unlabelled.argmax()))}: the label is empty, NaN or marked missing. "
-                "Set data.missing to drop or mean to leave such rows out."
-            )
-        leave_out(unlabelled, "without a label")
+    if unlabelled.any() and spec.missing is None:
+        raise InputError(
+            f"{locate(int(unlabelled.argmax()))}: the label is empty, NaN or marked missing. "
+            "Set data.missing to drop or mean to leave such rows out."
+        )
+    leave_out(unlabelled, "without a label")
+    if not spec.numeric_labels:
         leave_out(rows.y == NO_CLASS, "of other classes")
     if rows.weights is not None and spec.missing == "drop":
         leave_out(np.isnan(rows.weights), "without a weight")

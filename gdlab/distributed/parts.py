@@ -74,6 +74,7 @@ def _check_settings(study: Study) -> None:
         assert spec is not None
         for key in ("classes", "missing", "folds"):
             _require(getattr(spec, key) is None, f"data.{key} is set")
+        _require(not spec.numeric_labels, "the labels are numbers, not classes")
         _require(spec.polynomial == 1, "data.polynomial is set")
         _require(not isinstance(spec.test, float), "data.test is a share, not a file")
 

@@ -61,22 +61,35 @@ class Model:
         weights = self.stored.rows("weights", [self.run["run_id"]])
         with np.errstate(all="ignore"):
             scores = class_scores(X, weights, weights["weight"].to_numpy(), len(classes))
-            if len(classes) == 2:
-                # Compared as scores, which still differ where probabilities round to 0.5, 0 or 1.
-                chosen = (scores[:, 1] > np.log(threshold) - np.log1p(-threshold)).astype(int)
-                probability = np.exp(-_surprise(scores, np.ones_like(chosen)))
-            else:
-                chosen = scores.argmax(axis=1)
-                probability = np.exp(-_surprise(scores, chosen))
-            loss = {} if y is None else {"loss": np.where(y < 0, np.nan, _loss(scores, y))}
-        if (empty := np.isnan(probability)).any():
-            notes.append(f"No prediction for {words.count(empty.sum(), 'row')} with empty cells.")
-        prediction = pd.Categorical.from_codes(np.where(empty, -1, chosen), classes)
-        columns = {"prediction": prediction, "probability": probability, **loss}
+            columns = _classified(scores, y, classes, threshold) if classes else _numbers(scores)
+        if empty := pd.isna(columns["prediction"]).sum():
+            notes.append(f"No prediction for {words.count(empty, 'row')} with empty cells.")
         return pd.DataFrame(columns, data.index if isinstance(data, pd.DataFrame) else None), notes
 
 
+def _numbers(scores: np.ndarray) -> dict[str, Any]:
+    """A model of numeric labels predicts its one score."""
+    return {"prediction": scores[:, -1]}
+
+
+def _classified(
+    scores: np.ndarray, y: np.ndarray | None, classes: list[Any], threshold: float
+) -> dict[str, Any]:
+    if len(classes) == 2:
+        # Compared as scores, which still differ where probabilities round to 0.5, 0 or 1.
+        chosen = (scores[:, 1] > np.log(threshold) - np.log1p(-threshold)).astype(int)
+        probability = np.exp(-_surprise(scores, np.ones_like(chosen)))
+    else:
+        chosen = scores.argmax(axis=1)
+        probability = np.exp(-_surprise(scores, chosen))
+    prediction = pd.Categorical.from_codes(np.where(np.isnan(probability), -1, chosen), classes)
+    loss = {} if y is None else {"loss": np.where(y < 0, np.nan, _loss(scores, y))}
+    return {"prediction": prediction, "probability": probability, **loss}
+
+
 def _check_threshold(threshold: float, classes: int) -> None:
+    if not classes and threshold != 0.5:
+        raise InputError("a threshold needs two classes, and this model predicts a number.")
     if not 0 <= threshold <= 1:
         raise InputError(f"the threshold is a probability, from 0 to 1, not {threshold}.")
     if classes > 2 and threshold != 0.5:
@@ -102,16 +115,22 @@ def _surprise(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def write_csv(predictions: pd.DataFrame, out: BinaryIO) -> None:
     """As UTF-8. Arrow formats numbers ten times faster than pandas, but would quote every label."""
-    prediction = predictions["prediction"].cat
-    cells = pa.array([_cell(label) for label in prediction.categories])
-    codes = prediction.codes.to_numpy()
-    columns = [cells.take(pa.array(codes, mask=codes < 0))]
+    columns = [_predicted_cells(predictions["prediction"])]
     columns += [pa.array(predictions[name]) for name in predictions.columns[1:]]
     out.write(",".join(predictions.columns).encode() + b"\n")
     for start in range(0, len(predictions), CSV_BLOCK_ROWS):
         texts = [column[start : start + CSV_BLOCK_ROWS].cast(pa.string()) for column in columns]
         lines = pc.binary_join_element_wise(*texts, ",", null_handling="replace")
         out.write("\n".join([*lines.to_pylist(), ""]).encode())
+
+
+def _predicted_cells(prediction: pd.Series) -> pa.Array:
+    if prediction.dtype.kind == "f":
+        # A missing number is written nan, since readers would skip an empty line.
+        return pa.array(prediction.to_numpy())
+    cells = pa.array([_cell(label) for label in prediction.cat.categories])
+    codes = prediction.cat.codes.to_numpy()
+    return cells.take(pa.array(codes, mask=codes < 0))
 
 
 def _cell(label: Any) -> str:

@@ -44,7 +44,8 @@ def views(
     n_classes = len(ranking.classes(run))
     degree = int(written.get("data.polynomial", 1))
     planar = len(ranking.data_of(run).get("features", ())) == degree * (degree + 3) // 2
-    tested = pd.isna(run["fold"]) and pd.notna(run["test_accuracy"])
+    planar = planar and n_classes > 0  # numeric labels have no boundary
+    tested = n_classes > 0 and pd.isna(run["fold"]) and pd.notna(run["test_accuracy"])
 
     tables = {}
     if len(weights) == 2 and n_classes <= 2:

@@ -18,6 +18,13 @@ from gdlab.data.spellings import MISSING, are_quantities, merge_slips
 from gdlab.errors import InputError
 
 
+class NotANumber(InputError):
+    """A word among numbers. A reader of labels has other advice to give than one of features."""
+
+    row: int
+    text: str
+
+
 @dataclass
 class Table:
     origin: str
@@ -181,8 +188,10 @@ class Table:
                 "Correct it, or set data.decimal.",
                 "data.decimal",
             )
-        return InputError(
+        error = NotANumber(
             f"{cell} is not a plain number, though the column seems to hold numbers. Correct it "
             "(a missing value is empty, NA or ?), list the column under data.categorical if its "
             "values are levels, or leave it out with data.features."
         )
+        error.row, error.text = row, text[:60]
+        return error
