@@ -13,15 +13,16 @@ from gdlab.config.study import Study
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import numerics
 from gdlab.engine.groups import traits_of
+from gdlab.engine.tiles import Tile
 from gdlab.errors import GradientMismatch
 from gdlab.methods.lazy import Iterate
 from gdlab.model.hints import FOR_CPU
 from gdlab.study.cases import Case
 from gdlab.study.check_first import check_penalties
-from gdlab.study.device_choice import devices_for
-from gdlab.study.driving import LatestData
-from gdlab.study.grouping import Job, plan_jobs
+from gdlab.study.filling import LatestData, cases_of, filled
+from gdlab.study.grouping import plan
 from gdlab.study.planning import Planner
+from gdlab.study.runs import Run
 from gdlab.verify import engine
 from gdlab.verify.data_problem import DataProblem
 from gdlab.verify.objective_problem import ObjectiveProblem
@@ -34,17 +35,16 @@ BATCH_SIZE, MOST_BATCHES = 32, 256
 def check_study(study: Study, arrays: Any = None) -> list[Section]:
     """A section for each data set, loss and dtype, on its first seed and fold."""
     with study.in_use(), numerics(), np.errstate(all="ignore"):
-        runs = Planner(study, arrays).runs()
-        problems: dict[Any, list[Job]] = {}
-        for job in plan_jobs(runs, devices_for(study, runs), study.timed):
-            model, form = job.first.setting.model, job.group.form
-            key = job.runs[0].labels["data_id"], model.reduction, form.intercept
-            problems.setdefault((*key, form.loss, form.function, form.dtype), []).append(job)
-        return [_Problem(jobs).section() for jobs in problems.values()]
+        problems: dict[Any, list[Tile[Run]]] = {}
+        for tile in plan(Planner(study, arrays))[1]:
+            model, form = tile.first.resolved.setting.model, tile.group.form
+            key = tile.runs[0].labels["data_id"], model.reduction, form.intercept
+            problems.setdefault((*key, form.loss, form.function, form.dtype), []).append(tile)
+        return [_Problem(tiles).section() for tiles in problems.values()]
 
 
-def _is_lazy(job: Job) -> bool:
-    group, centred = job.group, any(case and case.centred for case in job.cases)
+def _is_lazy(tile: Tile[Run]) -> bool:
+    group, centred = tile.group, any(case and case.centred for case in cases_of(tile))
     only_l2 = group.penalties_with(0).keys() <= {"l2"}
     sparse_steps = group.form.sparse and group.batch_size and only_l2 and not centred
     return bool(sparse_steps) and isinstance(traits_of(group).state, Iterate)
@@ -52,18 +52,18 @@ def _is_lazy(job: Job) -> bool:
 
 @dataclass
 class _Problem:
-    jobs: list[Job]
+    tiles: list[Tile[Run]]
 
     def __post_init__(self) -> None:
         # Polyak's step would need the optimum to be solved for first.
-        self.first = min(self.jobs, key=lambda job: traits_of(job.group).method.needs_optimum)
-        self.case = self.first.cases[0]
+        self.first = min(self.tiles, key=lambda tile: traits_of(tile.group).method.needs_optimum)
+        self.case = cases_of(self.first)[0]
         self.data = LatestData()
         self._subjects: dict[Case | None, engine.Subject] = {}
 
     def subject(self, case: Case | None) -> engine.Subject:
         if case not in self._subjects:
-            form, first = self.first.group.form, self.first.first
+            form, first = self.first.group.form, self.first.first.resolved
             if case is None:
                 self._subjects[case] = ObjectiveProblem(form, first.start(0))
             else:
@@ -74,14 +74,14 @@ class _Problem:
 
     def section(self) -> Section:
         first, subject = self.first, self.subject(self.case)
-        tile, data = first.tile({}), self.data.of(first)
+        tile, data = filled(first, {}), self.data.of(first)
         points = subject.points(engine.trained_points(tile, data))
         alone = (
             self.case.device_data(first.group.form)
             if self.case and tile.placement.stacked
             else data
         )
-        l2 = max(run.resolved.l2 for job in self.jobs for run in job.runs)
+        l2 = max(run.resolved.l2 for tile in self.tiles for run in tile.runs)
         l2 = float(np.array(l2, first.group.form.dtype))
 
         def without_the_engine() -> list[Check]:
@@ -99,22 +99,22 @@ class _Problem:
     def _penalty_checks(self) -> list[Check]:
         name, against = "slope of model.penalty", "the penalty's values"
         try:
-            errors = check_penalties(self.jobs)
+            errors = check_penalties(self.tiles)
         except GradientMismatch as mismatch:
             return [Check(name, against, False, diagnosis=str(mismatch).partition(" Nothing")[0])]
         return [Check(name, against, True, note=f"error {max(errors):.1e}")] if errors else []
 
     def _engine_checks(self, alone: DeviceData, points: Sequence[ProbePoint]) -> list[Check]:
-        distinct: dict[Any, Job] = {}
-        for job in self.jobs:
-            group = job.group
+        distinct: dict[Any, Tile[Run]] = {}
+        for tile in self.tiles:
+            group = tile.group
             # Whatever else tells groups apart belongs to the method, which a probe replaces.
             program = group.batch_size, "l2" in group.penalties_with(0), bool(group.tolerances)
-            distinct.setdefault((*program, _is_lazy(job), job.placement, job.places.shape), job)
+            distinct.setdefault((*program, _is_lazy(tile), tile.placement, tile.places.shape), tile)
         checks, subject = [], self.subject(self.case)
-        for job in distinct.values():
-            tile, data, cases = job.tile({}), self.data.of(job), job.cases
-            if _is_lazy(job):
+        for tile in distinct.values():
+            data, cases, tile = self.data.of(tile), cases_of(tile), filled(tile, {})
+            if _is_lazy(tile):
                 own = self.subject(cases[0])
                 assert isinstance(own, DataProblem)
                 checks.append(engine.check_lazy(tile, data, own, points))
@@ -126,16 +126,22 @@ class _Problem:
         if self.case is None:
             return checks
         n = self.case.n
-        covered = {job.group.batch_size is None for job in distinct.values() if not _is_lazy(job)}
+        covered = {
+            tile.group.batch_size is None for tile in distinct.values() if not _is_lazy(tile)
+        }
         for size in (None, max(min(BATCH_SIZE, n // 3 + 1), -(-n // MOST_BATCHES))):
             if (size is None) not in covered:
-                tile = engine.reshaped(self.first.tile({}), len(points), n, size)
+                tile = engine.reshaped(filled(self.first, {}), len(points), n, size)
                 subjects = dict.fromkeys(range(len(tile.weights)), subject)
                 checks += engine.check_tile(tile, alone, subjects, points)
         return checks
 
     def _title(self, l2: float) -> str:
-        form, model, case = self.first.group.form, self.first.first.setting.model, self.case
+        form, model, case = (
+            self.first.group.form,
+            self.first.first.resolved.setting.model,
+            self.case,
+        )
         function = model.objective or model.loss
         parts = [function if isinstance(function, str) else function.name]
         if case is not None:

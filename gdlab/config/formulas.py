@@ -13,7 +13,12 @@ from gdlab.errors import InputError, unknown_name
 
 MAX_CHARACTERS = 500
 MAX_DEPTH = 60
-NAMES = ("n", "steps", "L", "Lmax", "Lb", "mu", "t")
+# A formula can use what is settled before it: the data, then the penalty, batch and budget.
+OF_DATA = ("n", "d", "L", "Lmax", "Lmean")
+OF_MODEL = (*OF_DATA, "mu")
+OF_BATCH = (*OF_MODEL, "b", "Lb")
+OF_RUN = (*OF_BATCH, "steps")
+NAMES = (*OF_RUN, "t")
 
 # A float, a name, or (operation, *operands). In a Curve's shape an int indexes its numbers.
 Tree = float | int | str | tuple[Any, ...]
@@ -104,7 +109,9 @@ def is_arithmetic(text: str) -> bool:
         return True
     if " " in text and "-" not in text:
         return False
-    return any(word in NAMES for word in words) or bool(re.search(r"^[\d.]*-|\s-|-\d", text))
+    # A lone b or d is as likely to be the name of an option.
+    named = any(word in NAMES and word not in ("b", "d") for word in words)
+    return named or bool(re.search(r"^[\d.]*-|\s-|-\d", text))
 
 
 def parse(text: str, names: Collection[str] = NAMES, key: str | None = None) -> Formula:

@@ -1,4 +1,4 @@
-"""The keys of a config that describe training: the model, the methods and their budgets."""
+"""The keys of a config that describe training: the methods, their budgets and what is recorded."""
 
 import difflib
 import math
@@ -19,78 +19,25 @@ from gdlab.config.fields import (
     text,
     word,
 )
+from gdlab.config.formulas import OF_BATCH, OF_MODEL, OF_RUN
 from gdlab.config.plugins import Plugin, find_function, find_plugin, is_reference
-from gdlab.config.settings import Call, MethodSpec, ModelSpec, Pairs, argument_column
+from gdlab.config.settings import Call, MethodSpec, Pairs, argument_column
 from gdlab.config.sweeps import Sweep
 from gdlab.engine.budget import CRITERIA, DEFAULT_RECORD, Recording
 from gdlab.engine.sampling import SAMPLINGS
 from gdlab.errors import InputError, unknown_name
-from gdlab.results.conventions import PENALTY_KEY
 
-STARTS = ("zeros", "normal", "least_squares")
 DTYPE = Field(word("float64", "float32"), "float64")
-
-# A formula can use what is settled before it: the data, then the penalty, batch and budget.
-_OF_DATA = ("n", "L", "Lmax")
-_OF_MODEL = (*_OF_DATA, "mu")
-_OF_BATCH = (*_OF_MODEL, "Lb")
-_OF_RUN = (*_OF_BATCH, "steps")
 
 # optax's schedules need a list under these names, so there only a list of lists is a sweep.
 _OPTAX_LISTS = ("schedules", "boundaries", "cosine_kwargs")
 
 _RATE = Number(0, names=formulas.NAMES)
 _BUDGETS = {
-    "steps": Field(Number(0, whole=True, names=_OF_BATCH)),
-    "epochs": Field(Number(0, names=_OF_BATCH)),
+    "steps": Field(Number(0, whole=True, names=OF_BATCH)),
+    "epochs": Field(Number(0, names=OF_BATCH)),
+    "passes": Field(Number(0, names=OF_BATCH)),
 }
-
-
-def model_fields(folder: Path) -> dict[str, Field]:
-    return {
-        "loss": Field(lambda value, key: find_function(value, folder, key), "cross_entropy"),
-        "objective": Field(lambda value, key: find_plugin(value, folder, key)),
-        "l2": Field(Number(0, names=_OF_DATA), 0),
-        "l1": Field(Number(0, names=_OF_MODEL), 0),
-        "penalty": Field(partial(_bare_penalty, folder), nested=partial(_penalty_sweep, folder)),
-        "intercept": Field(flag, True),
-        "reduction": Field(word("mean", "sum"), "mean"),
-        "init": Field(_start, "zeros", takes_list=True),
-    }
-
-
-def model_sweep(value: Any, folder: Path) -> Sweep:
-    fields = model_fields(folder)
-    values = section(value, "model", fields)
-    starts = values.get("init")
-    if isinstance(starts, list) and any(start in STARTS for start in starts):
-        fields["init"] = Field(_start, "zeros")  # words cannot be weights, so this is a sweep
-    if values.get("objective") is not None and values.get("loss") not in (None, "cross_entropy"):
-        raise InputError("an objective takes the place of the loss; give one.", "model.loss")
-
-    def build(chosen: dict[str, Any]) -> ModelSpec:
-        if chosen["objective"] and isinstance(chosen["init"], str):
-            message = "with an objective, list the starting weights, as in `init: [1, 1]`."
-            raise InputError(message, "model.init")
-        return ModelSpec(**chosen)
-
-    # A method's own argument may be named `penalty`, so this column has the section's name too.
-    penalty = fields.pop("penalty").sweep(values.get("penalty"), PENALTY_KEY, PENALTY_KEY)
-    return sweeps.crossed(read_fields(fields, values, "model") | {"penalty": penalty}, build)
-
-
-def _bare_penalty(folder: Path, value: Any, key: str) -> Call:
-    return Call(find_function(value, folder, key), {})
-
-
-def _penalty_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
-    if values.get("use") is None:
-        raise expected("{use: NAME or FUNCTION, ...}", values, key)
-    use = Field(lambda value, key: find_function(value, folder, key))
-    parts = {"use": use.sweep(values["use"], f"{key}.use", column)}
-    numbers = {name: Field(Number(names=_OF_DATA)) for name in values if name != "use"}
-    parts |= read_fields(numbers, values, key, f"{column}.")
-    return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))
 
 
 def measures_sweep(value: Any, folder: Path) -> Sweep:
@@ -99,12 +46,6 @@ def measures_sweep(value: Any, folder: Path) -> Sweep:
         raise InputError("measures cannot be swept. Give one list.", "measures")
     field = Field(list_of(lambda item, key: find_function(item, folder, key)), takes_list=True)
     return field.sweep(value or None, "measures", "record.measures")
-
-
-def _start(value: Any, key: str) -> str | tuple[float, ...]:
-    if value == []:
-        raise expected("at least one weight", value, key)
-    return (word(*STARTS) if isinstance(value, str) else list_of(Number()))(value, key)
 
 
 def record_sweep(value: Any) -> Sweep:
@@ -136,10 +77,12 @@ def record_sweep(value: Any) -> Sweep:
 
 
 def budget_sweeps(values: dict[str, Any], key: str) -> dict[str, Sweep]:
-    """Sweeps for those of steps, epochs and tolerance that a section sets."""
+    """Sweeps for those of steps, epochs, passes and tolerance that a section sets."""
     given = [name for name in _BUDGETS if values.get(name) is not None]
     if len(given) > 1:
-        raise InputError("give steps or epochs, not both.", f"{key}.epochs".lstrip("."))
+        raise InputError(
+            f"give {given[0]} or {given[1]}, not both.", f"{key}.{given[1]}".lstrip(".")
+        )
     for name in given:
         if isinstance(values[name], list) and None in values[name]:
             raise expected("a number", None, f"{key}.{name}".lstrip("."))
@@ -156,7 +99,7 @@ def _tolerance_sweep(value: Any, key: str) -> Sweep:
     named = isinstance(value, dict) and "num" not in value
     parts = {
         # An objective may be negative; a norm may not.
-        name: Field(Number(-math.inf if name == "objective" else 0, names=_OF_RUN)).sweep(
+        name: Field(Number(-math.inf if name == "objective" else 0, names=OF_RUN)).sweep(
             limit, f"{key}.{name}" if named else key, f"tolerance.{name}"
         )
         for name, limit in (
@@ -175,7 +118,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
     argument = _argument_field(folder)
     fields = {
         "use": Field(lambda value, key: find_function(value, folder, key)),
-        "batch_size": Field(Number(1, whole=True, names=_OF_MODEL)),
+        "batch_size": Field(Number(1, whole=True, names=OF_MODEL)),
         "sampling": Field(partial(_sampling, folder), "reshuffle", nested=_sampling_with_arguments),
         "learning_rate": Field(_rate, nested=partial(_call_sweep, folder)),
     }
@@ -218,7 +161,7 @@ def _rate(value: Any, key: str) -> Any:
     if is_reference(value):
         message = "a schedule is written {use: FUNCTION, ...}, with the function's arguments."
         raise InputError(message, key)
-    return _RATE(value, key)
+    return value if value == "tune" else _RATE(value, key)
 
 
 def _argument_field(folder: Path) -> Field:
@@ -230,7 +173,7 @@ def _argument_field(folder: Path) -> Field:
         if is_reference(value):
             return find_plugin(value, folder, key)
         if isinstance(value, str) and formulas.is_arithmetic(value):
-            names = formulas.NAMES if key.endswith(".momentum") else _OF_RUN
+            names = formulas.NAMES if key.endswith(".momentum") else OF_RUN
             return Number(names=names)(value, key)
         if isinstance(value, dict) and "use" in value:
             arguments = {k: check(v, f"{key}.{k}") for k, v in value.items() if k != "use"}
@@ -253,7 +196,7 @@ def _argument_field(folder: Path) -> Field:
 def _mapping_key(name: str, key: str) -> Any:
     """A word stays a word, and the rest are numbers or formulas."""
     is_number = formulas.is_arithmetic(name) and not name.isidentifier()
-    return Number(names=_OF_RUN)(name, f"{key}.{name}") if is_number else name
+    return Number(names=OF_RUN)(name, f"{key}.{name}") if is_number else name
 
 
 def _call_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:

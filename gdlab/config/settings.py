@@ -61,7 +61,7 @@ class MethodSpec:
     name: str
     use: str
     function: Plugin | None  # None for a built-in
-    learning_rate: None | float | Formula | Call
+    learning_rate: None | float | Formula | Call | Literal["tune"]
     batch_size: None | int | Formula
     sampling: str | Plugin
     arguments: Mapping[str, Value]
@@ -75,6 +75,7 @@ class Setting:
     method: MethodSpec
     steps: int | Formula | None
     epochs: float | Formula | None
+    passes: float | Formula | None
     tolerance: Mapping[str, float | Formula]
     record: Recording
     measures: tuple[str | Plugin, ...] | None  # beyond those that every run has

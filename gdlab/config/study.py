@@ -11,10 +11,10 @@ from gdlab.config import importing, schema, sweeps
 from gdlab.config.data_section import FOLDS, MAX_SEED, data_sweep
 from gdlab.config.document import Document, read_document
 from gdlab.config.fields import Field, Number, expected, flag, section, text, tidy, word
-from gdlab.config.settings import Setting, measure_name
+from gdlab.config.model_section import model_fields, model_sweep
+from gdlab.config.settings import Setting
 from gdlab.engine.budget import DEFAULT_EPOCHS, DEFAULT_RECORD
 from gdlab.errors import InputError, unknown_name
-from gdlab.results.conventions import FIXED_MEASURES
 
 MAX_RUNS = 1_000_000
 MAX_METHODS = 1000
@@ -32,6 +32,7 @@ _SECTIONS = (
     "methods",
     "steps",
     "epochs",
+    "passes",
     "tolerance",
     "record",
     "measures",
@@ -87,9 +88,10 @@ def load_study(
             raise expected("a name that a folder can have", name, "name")
         seeds = _seeds(values["seeds"])
         settings = _settings(values, folder, len(seeds))
-        if options["select"] is not None:
-            own = dict.fromkeys(measure_name(x) for each in settings for x in each.measures or ())
-            word(*FIXED_MEASURES, *own, "step", "passes", "seconds")(options["select"], "select")
+        if not options["gap"] and "relative_gap" in (settings[0].measures or ()):
+            raise InputError(
+                "relative_gap needs the gap, which `gap: false` turns off.", "measures"
+            )
     return Study(
         name,
         tidy(values),
@@ -103,7 +105,7 @@ def load_study(
 
 def _check_top_level(values: dict[str, Any], folder: Path) -> None:
     valid = (*_SECTIONS, *_OPTIONS, "name")
-    homes = dict.fromkeys(schema.model_fields(folder), "`model`")
+    homes = dict.fromkeys(model_fields(folder), "`model`")
     homes |= dict.fromkeys(("use", "learning_rate", "batch_size", "sampling"), "each method")
     homes |= dict.fromkeys(("path", "label", "standardize", "test", "folds"), "`data`")
     for name in values:
@@ -116,10 +118,10 @@ def _with_defaults(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     def filled(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
         return given | {name: value for name, value in defaults.items() if given.get(name) is None}
 
-    model = {name: each.default for name, each in schema.model_fields(folder).items()}
+    model = {name: each.default for name, each in model_fields(folder).items()}
     defaults = {"record": DEFAULT_RECORD, "seeds": 1, "dtype": schema.DTYPE.default}
     defaults |= {name: option.default for name, option in _OPTIONS.items()}
-    if values.get("steps") is None:
+    if values.get("steps") is None and values.get("passes") is None:
         defaults["epochs"] = DEFAULT_EPOCHS
     return filled(values, defaults) | {
         "model": filled(section(values.get("model"), "model"), model)
@@ -142,7 +144,7 @@ def _settings(values: dict[str, Any], folder: Path, seeds: int) -> list[Setting]
         raise expected(f"1 to {MAX_METHODS:,} methods", len(values["methods"]), "methods")
     shared = {
         "data": data_sweep(values.get("data"), folder),
-        "model": schema.model_sweep(values["model"], folder),
+        "model": model_sweep(values["model"], folder),
         "dtype": schema.DTYPE.sweep(values["dtype"], "dtype", "dtype"),
         "record": schema.record_sweep(values["record"]),
         "measures": schema.measures_sweep(values.get("measures"), folder),

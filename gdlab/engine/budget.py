@@ -10,7 +10,7 @@ from gdlab.errors import InputError
 
 DEFAULT_EPOCHS = 100
 DEFAULT_RECORD = 50
-CRITERIA = ("grad_norm", "objective", "move")
+CRITERIA = ("grad_norm", "objective", "gap", "move")
 # optax counts steps in 32 bits.
 MAX_STEPS = 2_000_000_000
 MAX_BATCH_SIZE = 10_000_000
@@ -22,6 +22,16 @@ def whole_steps(steps: float, key: str) -> int:
         message = f"a run may have at most {MAX_STEPS:,} steps, and this one has {steps:.3g}."
         raise InputError(message, key)
     return math.ceil(round(steps, 6))
+
+
+def steps_for_passes(passes: float, n: int, batch_size: int | None, full_batches: bool) -> float:
+    """How many steps read the rows that many times."""
+    if batch_size is None:
+        return passes
+    if full_batches:
+        return passes * n / batch_size
+    epochs, rest = divmod(passes, 1)
+    return epochs * -(-n // batch_size) + rest * n / batch_size
 
 
 def usable_batch_size(size: int, n: int, full_batches: bool, key: str) -> int:
@@ -38,10 +48,13 @@ class Recording:
     count: int
     weights: bool = False  # whether the weights at each recorded step are kept
 
-    def steps(self, total: int, epoch: int) -> np.ndarray:
-        """The steps to record, from 0 to `total`."""
+    def steps(self, total: int, epoch: int, may_end_early: bool = False) -> np.ndarray:
+        """The steps to record, from 0 to `total`. They crowd the start if a run may end there."""
         chosen: np.ndarray
-        if self.kind == "even":
+        if self.kind == "even" and may_end_early and total > self.count:
+            counted = np.arange(self.count + 1)
+            chosen = counted + (total - self.count) * (counted / self.count) ** 2
+        elif self.kind == "even":
             chosen = np.linspace(0, total, min(self.count, total) + 1)
         elif self.kind == "log":
             chosen = np.geomspace(1, max(total, 1), min(self.count, 50 * total))

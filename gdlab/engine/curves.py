@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from gdlab.engine.progress import Snapshot
+
 
 @dataclass
 class Curves:
@@ -13,7 +15,7 @@ class Curves:
     A run that stops between two recorded steps has its last row in the place of the later one.
     """
 
-    columns: tuple[str, ...]  # the names along the last axis of `measures`
+    columns: tuple[str, ...]  # the names along the last axis of `measures`, with the info last
     step: np.ndarray
     extra_passes: np.ndarray
     seconds: np.ndarray
@@ -65,15 +67,12 @@ class Curves:
                 setattr(self, name, arrays[name])
 
     def add(
-        self,
-        run: np.ndarray,
-        row: np.ndarray,
-        step: np.ndarray,
-        weights: np.ndarray,
-        extra_passes: np.ndarray,
-        seconds: float,
+        self, run: np.ndarray, row: np.ndarray, step: np.ndarray, found: Snapshot, seconds: float
     ) -> None:
-        self.step[run, row], self.extra_passes[run, row] = step, extra_passes
+        weights = found.weights
+        self.step[run, row], self.extra_passes[run, row] = step, found.extra_passes
+        for name, values in found.info.items():
+            self.measures[run, row, self.columns.index(name)] = values
         self.seconds[run, row] = seconds
         if self.iterates.shape[1]:
             self.iterates[run, row] = weights
@@ -90,12 +89,13 @@ class Curves:
         found = measures(run, weights)
         finite = np.isfinite(found[:, self.columns.index("objective")])
         finite &= np.isfinite(weights).reshape(count, -1).all(axis=1)
-        found[np.ix_(~finite, np.isin(self.columns, ["accuracy", "test_accuracy"]))] = np.nan
+        accuracies = np.isin(self.columns[: found.shape[1]], ["accuracy", "test_accuracy"])
+        found[np.ix_(~finite, accuracies)] = np.nan
         last = np.where(self.diverged, self.length - 1, self.step.shape[1])
         np.minimum.at(last, run[~finite], row[~finite])
         self.diverged[run[~finite]] = True
         kept = row <= last[run]
-        self.measures[run[kept], row[kept]] = found[kept]
+        self.measures[run[kept], row[kept], : found.shape[1]] = found[kept]
         np.maximum.at(self.length, run[kept], row[kept] + 1)
         newest = row == self.length[run] - 1
         self.weights[run[newest]] = weights[newest]

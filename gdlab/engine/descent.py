@@ -1,50 +1,21 @@
 """One run: what a method does on a problem at a step, at a renewal, and when it is looked at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from gdlab.engine.progress import RUNNING, Allowance, Batches, Ending, Progress, Snapshot
 from gdlab.engine.rewriting import rewritten
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Step, Turn
 from gdlab.model.hints import slice_of
 from gdlab.model.problem import Problem, norm
-
-RUNNING = -1
-
-
-class Progress(NamedTuple):
-    """What a step changes."""
-
-    weights: Any
-    state: Any  # the method's
-    extra_passes: Any
-    finite_steps: Any = None  # the steps before the first NaN or infinity, where they are counted
-
-
-class Snapshot(NamedTuple):
-    """A run as it is reported."""
-
-    weights: Any
-    extra_passes: Any
-
-
-class Ending(NamedTuple):
-    """When and where a run stopped. It may go on computing beside others, but that is ignored."""
-
-    stopped_at: Any  # the step, or RUNNING
-    last: Snapshot  # at the stop, or until then at the end of the latest epoch
-
-
-class Batches(NamedTuple):
-    """The row numbers for some steps in a row."""
-
-    rows: Any  # (steps + 1, batch size), since a step may also look at the next batch
-    scale: Any  # makes a batch's part of the objective an estimate of the whole
-    first_step: Any
 
 
 @dataclass(frozen=True)
@@ -63,18 +34,30 @@ class Descent:
     def steps(self, progress: Progress, start: Array, stop: Array, known: Any) -> Progress:
         """Takes the steps start <= t < stop."""
         step = rewritten(lambda t, progress: self.step(progress, t, known))
-        return lax.fori_loop(start, stop, step, progress)
+        return step_loop(start, stop, step, progress)
 
     def step(self, progress: Progress, t: Array, known: Any = None) -> Progress:
         """`known` is the value and gradient at the weights, if `look` has just computed them."""
-        weights, problem = progress.weights, self.problem
-        if self.batches is None:
-            turn = Turn(weights, problem, problem, None, None, t, self.seed, known)
-        else:
-            rows, next_rows = slice_of(self.batches.rows, t - self.batches.first_step, 2)
-            batch = problem.batch(rows, self.batches.scale)
-            turn = Turn(weights, problem, batch, rows, next_rows, t, self.seed)
-        return take_step(self.method, turn, progress)
+        turn = self._turn(progress.weights, t, known)
+        after = take_step(self.method, turn, progress)
+        if (count := after.finite_steps) is not None:
+            count += (count == t) & jnp.isfinite(jnp.sum(after.weights))
+            after = after._replace(finite_steps=count)
+        if after.allowance is not None:
+            after = after._replace(allowance=Allowance(after.allowance.passes - turn.share, t + 1))
+        return after
+
+    def _turn(self, weights: Array, t: Array, known: Any) -> Turn:
+        problem, batches = self.problem, self.batches
+        if batches is None:
+            return Turn(weights, problem, problem, None, None, t, self.seed, known)
+        rows, next_rows = slice_of(batches.rows, t - batches.first_step, 2)
+        scale, corrections = batches.scale, None
+        if batches.corrections is not None:
+            (corrections,) = slice_of(batches.corrections, t - batches.first_step, 1)
+            scale = scale * corrections
+        batch = problem.batch(rows, scale)
+        return Turn(weights, problem, batch, rows, next_rows, t, self.seed, None, corrections)
 
     def period(self, epoch: Any) -> Array:
         """The steps between the method's renewals."""
@@ -85,20 +68,32 @@ class Descent:
         self, progress: Progress, t: Array, total: Array, epoch: Array
     ) -> tuple[Progress, Array]:
         """The run after its method's `renew`, if that is due, and the next step at which it is."""
-        assert self.method.renew is not None
-        whole = replace(self, method=replace(self.method, step=self.method.renew), batches=None)
-
-        def renewed(progress: Progress) -> Progress:
-            return whole.step(progress, t)._replace(finite_steps=progress.finite_steps)
-
         period = self.period(epoch)
         due = (t % period == 0) & (t < total)
-        return lax.cond(due, renewed, lambda same: same, progress), (t // period + 1) * period
+        after = lax.cond(due, self._renewed, lambda same, _: same, progress, t)
+        return after, (t // period + 1) * period
+
+    def _renewed(self, progress: Progress, t: Array) -> Progress:
+        assert self.method.renew is not None
+        turn = replace(self, batches=None)._turn(progress.weights, t, None)
+        return take_step(replace(self.method, step=self.method.renew), turn, progress)
+
+    def rehearse(self, progress: Progress, t: Array) -> Progress:
+        """All that the loop asks of the method, on any rows. It is for tracing, not for running."""
+        descent, size = self, self.problem.batch_size
+        if size is not None:
+            descent = replace(self, batches=Batches(jnp.zeros((2, size), jnp.int32), 1.0, t))
+        if self.method.output:
+            self.method.output(progress.weights, progress.state, self.problem)
+        if self.method.renew:
+            self.period(t)
+            progress = self._renewed(progress, t)
+        return descent.step(progress, t)
 
     def look(
         self, progress: Progress, ending: Ending, t: Array, at_record: Array, at_epoch: Array
     ) -> tuple[Snapshot, Ending, Any]:
-        """Stops a run that has converged or overflowed. Also returns `known` for the next step."""
+        """Stops a run that has converged, overflowed or spent its passes. Also returns `known`."""
         method, weights = self.method, progress.weights
         if method.output:
             reported = method.output(weights, progress.state, self.problem)
@@ -109,10 +104,14 @@ class Descent:
         overflowed = (at_record | at_epoch) & ~jnp.isfinite(weights).all()
         running = ending.stopped_at == RUNNING
         stops = running & ((at_epoch & (met | solved)) | (solved & (t == 0)) | overflowed)
-        snapshot = Snapshot(weights, progress.extra_passes)
+        out_of_passes = ending.out_of_passes
+        if out_of_passes is not None:
+            out_of_passes |= running & progress.spent & ~stops
+            stops |= running & progress.spent
+        snapshot = Snapshot(weights, progress.extra_passes, progress.info)
         keep = stops | (running & (at_epoch | (t == 0)))
         last = jax.tree.map(lambda new, old: jnp.where(keep, new, old), snapshot, ending.last)
-        return snapshot, Ending(jnp.where(stops, t, ending.stopped_at), last), known
+        return snapshot, Ending(jnp.where(stops, t, ending.stopped_at), last, out_of_passes), known
 
     def _meets_tolerance(
         self, progress: Progress, weights: Array, an_epoch_ago: Array, at_epoch: Array
@@ -137,21 +136,47 @@ class Descent:
             objective = value + problem.nonsmooth_value(weights)
         if "objective" in tolerance:
             met |= objective < tolerance["objective"]
+        if "gap" in tolerance:
+            assert problem.optimum is not None
+            met |= objective - problem.optimum < tolerance["gap"]
         if "grad_norm" in tolerance:
             met |= problem.gradient_norm(weights, gradient) < tolerance["grad_norm"]
         return met, known
 
 
+def step_loop(
+    start: Array, stop: Array, step: Callable[[Array, Progress], Progress], progress: Progress
+) -> Progress:
+    """`lax.fori_loop`, which ends early after a step that spends a run's allowance."""
+    if progress.allowance is None:
+        return lax.fori_loop(start, stop, step, progress)
+
+    def goes_on(state: tuple[Array, Progress]) -> Array:
+        t, progress = state
+        return (t < stop) & ((t == start) | ~progress.spent.any())
+
+    return lax.while_loop(goes_on, lambda state: (state[0] + 1, step(*state)), (start, progress))[1]
+
+
 def take_step(method: Method, turn: Turn, progress: Progress) -> Progress:
     """Calls the method's step, and holds it to the shapes and dtypes that it started with."""
-    weights, state, extra, _ = Step(*method.step(progress.state, turn))
-    count = progress.finite_steps
-    if count is not None:
-        count += (count == turn.t) & jnp.isfinite(jnp.sum(weights))
-    after = Progress(weights, state, progress.extra_passes + (0 if extra is None else extra), count)
-    if jax.tree.structure(after) != jax.tree.structure(progress):  # type: ignore[operator]
+    weights, state, extra, info = Step(*method.step(progress.state, turn))
+    if jax.tree.structure((weights, state)) != jax.tree.structure(progress[:2]):  # type: ignore[operator]
         raise InputError("a method's step must return a state of the structure that init gave.")
-    return jax.tree.map(_as_before, after, progress)
+    weights, state = jax.tree.map(_as_before, (weights, state), progress[:2])
+    spent = progress.extra_passes
+    spent = spent if extra is None else _as_before(spent + extra, spent)
+    info = progress.info if info is None else progress.info | _as_numbers(info)
+    return progress._replace(weights=weights, state=state, extra_passes=spent, info=info)
+
+
+def _as_numbers(info: Any) -> dict[str, Array]:
+    if not (isinstance(info, dict) and all(isinstance(name, str) for name in info)):
+        raise InputError('a step\'s info is a dict of numbers, as in info={"step_size": rate}.')
+    for name, value in info.items():
+        if not isinstance(value, Array | Real | np.ndarray | np.bool_) or getattr(value, "ndim", 0):
+            raise InputError(f"a step's info has one number for each name, and {name!r} has not.")
+    return {name: jnp.asarray(value, float) for name, value in info.items()}
 
 
 def _as_before(new: Any, old: Array) -> Array:

@@ -21,9 +21,10 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 
 from gdlab.engine import loop
-from gdlab.engine.descent import Descent, Progress
+from gdlab.engine.descent import Descent
 from gdlab.engine.loop import Clock, LoopState
 from gdlab.engine.plan import Plan
+from gdlab.engine.progress import Progress
 from gdlab.errors import InputError
 from gdlab.model.derivatives import sparing_jvp
 from gdlab.model.features.dense import Dense
@@ -138,13 +139,13 @@ def _recomputed(progress: Progress, function: Callable[..., Any]) -> Callable[..
 
 def descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopState) -> LoopState:
     """Runs the loop as a scan over its events."""
-    if _step_has_open_loop(replace(descent, batches=plan.batches(seed, 1)(state.t)), state):
+    if _step_has_open_loop(descent, state):
         raise _Undifferentiable
     keeps_all = plan.steps * _kept_bytes(state.progress, plan.batch_size or 0) <= MOST_KEPT_BYTES
     events = _events(plan, descent, plan.steps if keeps_all else math.isqrt(plan.steps))
     lengths = np.diff(events)
     length = int(lengths.max(initial=0))
-    draw = plan.batches(seed, length)
+    draw = plan.batches(descent.problem, seed, length)
     uneven = loop.may_stop(descent) or bool((lengths < length).any())
     runs = _ScannedDescent(**vars(descent), length=length, uneven=uneven)
 
@@ -175,7 +176,7 @@ def _tables(progress: Progress) -> set[tuple[int, ...]]:
 
 
 def _step_has_open_loop(descent: Descent, state: LoopState) -> bool:
-    traced = jax.make_jaxpr(descent.step)(state.progress, state.t)
+    traced = jax.make_jaxpr(descent.rehearse)(state.progress, state.t)
     return any(each.primitive.name == "while" for each in equations(traced.jaxpr))
 
 

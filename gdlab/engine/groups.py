@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdlab.engine.descent import Batches, Descent, Progress
+from gdlab.engine.descent import Descent
 from gdlab.engine.measures import ALWAYS, HELD_OUT, Measure
+from gdlab.engine.progress import Progress
 from gdlab.methods.adapting import check_fits
 from gdlab.methods.base import Method
 from gdlab.model.features.layout import Layout, row_shapes
@@ -88,13 +89,17 @@ class Traits(NamedTuple):
     method: Method  # for its flags alone: its functions hold stale tracers
     state: Any  # its shapes
     bytes_per_run: int
+    info: tuple[str, ...]  # the names of what it tells of its steps
+    spends_more: bool  # whether it has extra passes
 
 
 @lru_cache(maxsize=256)
 def traits_of(group: Group) -> Traits:
     """Traces one step without compiling it, so that a method's faults show before any work."""
     form = group.form
-    method, traced, progress = _traced(group, form, form.layout and row_shapes(form.layout))
+    method, spends_more, traced, progress = _traced(
+        group, form, form.layout and row_shapes(form.layout)
+    )
     for equation in equations(traced.jaxpr):  # JAX itself would object only when compiling
         if equation.primitive.name == "random_seed" and equation.invars[0].aval.dtype.kind == "f":
             raise TypeError("a random key's seed must be a whole number.")
@@ -102,7 +107,8 @@ def traits_of(group: Group) -> Traits:
     scratch = method.scratch(form.size) if method.scratch else 0
     # The state exists before, during and after a call; scores, losses and slopes during a step.
     numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.outputs + scratch
-    return Traits(method, progress.state, numbers * np.dtype(form.dtype).itemsize)
+    size = numbers * np.dtype(form.dtype).itemsize
+    return Traits(method, progress.state, size, tuple(progress.info), spends_more)
 
 
 @jax.tree_util.register_static
@@ -114,41 +120,34 @@ class _UnreadableRows:
 def reads_only_sums(group: Group) -> bool:
     """Whether the method could have promised `splits_rows`."""
     try:
-        traced = _traced(group, replace(group.form, function=jnp.sum), _UnreadableRows())[1]
+        traced = _traced(group, replace(group.form, function=jnp.sum), _UnreadableRows())[2]
     except Exception:  # `traits_of` has shown that it has no other fault
         return False
     return not traced.effects  # each device would repeat a print
 
 
-def _traced(group: Group, form: Form, rows: Any) -> tuple[Method, Any, Progress]:
-    """The method, the jaxpr of all that the loop asks of it, and the shapes after a step."""
-    built = []
+def _traced(group: Group, form: Form, rows: Any) -> tuple[Method, bool, Any, Progress]:
+    """The method, whether it has extra passes, its rehearsal's jaxpr, and the shapes after that."""
+    found = []
 
     def shaped(*shape: int, dtype: str = form.dtype) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 
-    def one_step(
-        numbers: Array, problem: Problem, weights: Array, drawn: Any, t: Array
-    ) -> Progress:
-        built.append(method := group.build(numbers))
+    def one_step(numbers: Array, problem: Problem, weights: Array, t: Array) -> Progress:
+        method = group.build(numbers)
         check_fits(method, "this method", problem)
         descent = Descent(method, problem, t.astype("uint32"))
-        if drawn is not None:
-            descent = replace(descent, batches=Batches(drawn, 1.0, t))
-        progress = Progress(weights, descent.first_state(weights), jnp.zeros(()))
-        if method.output:
-            method.output(weights, progress.state, problem)
-        if method.renew:
-            descent.renew(progress, t, t, t)
-        return descent.step(progress, t)
+        before = Progress(weights, descent.first_state(weights), jnp.zeros(()), {})
+        after = descent.rehearse(before, t)
+        found.append((method, after.extra_passes is not before.extra_passes))
+        return after
 
     data = group.set_up(form.problem(rows, form.layout and shaped(dtype="int32")))
     problem = replace(data, penalties=group.penalties_with(shaped()), optimum=shaped())
-    drawn = group.batch_size and shaped(2, group.batch_size, dtype="int32")
     weights, t = shaped(*form.weights_shape), shaped(dtype="int64")
     trace = jax.make_jaxpr(one_step, return_shape=True)
-    traced, progress = trace(shaped(group.numbers), problem, weights, drawn, t)
-    return built[0], traced, progress
+    traced, progress = trace(shaped(group.numbers), problem, weights, t)
+    return *found[0], traced, progress
 
 
 def rows_at_once(group: Group) -> int:

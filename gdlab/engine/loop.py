@@ -1,16 +1,19 @@
 """The one training loop. `train` gives it a `Descent`, and a study a `Sweep` of many.
 
-The loop goes from event to event: a recorded step, the end of an epoch at which a run may stop, or
-a method's renewal. Between two events it only takes steps, which keeps those fast.
+The loop goes from event to event: a recorded step, the end of an epoch at which a run may stop, a
+method's renewal, or the end of a run's passes. Between two events it only takes steps, and
+that keeps those fast.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gdlab.engine.descent import RUNNING, Descent, Ending, Progress, Snapshot
+from gdlab.engine.descent import Descent
+from gdlab.engine.progress import RUNNING, Ending, Progress, Snapshot
 from gdlab.engine.sweep import Sweep
 from gdlab.model.batching import any_run
 
@@ -43,9 +46,7 @@ class LoopState(NamedTuple):
 
 def to_the_stop(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopState:
     """Trains until the clock's stop."""
-    return lax.while_loop(
-        lambda state: state.t < clock.stop, lambda state: to_next_event(runs, clock, state), state
-    )
+    return lax.while_loop(lambda s: s.t < clock.stop, partial(to_next_event, runs, clock), state)
 
 
 def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopState:
@@ -63,6 +64,10 @@ def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> Loop
     snapshots = jax.tree.map(written, snapshots, snapshot)
     recorded += at_record
 
+    if allowance := progress.allowance:  # a run that has stopped must not halt the others again
+        passes = jnp.where(progress.spent, jnp.inf, allowance.passes)
+        progress = progress._replace(allowance=allowance._replace(passes=passes))
+
     until = jnp.minimum(clock.records[recorded], clock.stop)
     if may_stop(runs):
         until = jnp.minimum(until, (t // clock.epoch + 1) * clock.epoch)
@@ -74,6 +79,8 @@ def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> Loop
     progress = runs.steps(
         progress, t, jnp.where(running, jnp.minimum(until, clock.total), t), known
     )
+    if progress.allowance:
+        until = jnp.where(progress.spent.any(), progress.allowance.step.max(), until)
     return LoopState(jnp.where(running, until, clock.stop), recorded, progress, ending, snapshots)
 
 

@@ -1,12 +1,15 @@
 """Measures: the functions `f(weights, problem)` whose values make a run's curves."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from gdlab.errors import InputError, unknown_name
+from gdlab.model.features.squares import column_squares
+from gdlab.model.lanczos import largest_eigenvalue
 from gdlab.model.problem import Problem, norm
 from gdlab.model.rows import Rows
 
@@ -45,19 +48,47 @@ def weight_norm(weights: Array, problem: Problem) -> Array:
     return norm(problem.penalised(weights))
 
 
+def sharpness(weights: Array, problem: Problem) -> Array:
+    """The largest eigenvalue of the smooth part's Hessian."""
+    return largest_eigenvalue(partial(problem.hessian_vector, weights), weights)
+
+
+def gradient_variance(weights: Array, problem: Problem) -> Array:
+    """The mean of ‖g - ∇f‖² over the rows, where g is one row's own estimate of ∇f."""
+    if problem.loss is None or problem.n is None:
+        raise InputError("gradient_variance needs rows, and an objective has none.", "measures")
+    loss = problem.loss
+
+    def term(rows: Rows) -> tuple[Array, Array]:
+        slopes = rows.weighed(loss.slopes, rows.features.times(weights))
+        return column_squares(rows.features, slopes**2).sum(), rows.features.transposed_times(
+            slopes
+        )
+
+    squares, gradient = problem.total(term)
+    return jnp.maximum(problem.n * squares - jnp.sum(jnp.square(gradient)), 0)
+
+
 # Every run has these measures, and the held-out ones on any test rows too.
 ALWAYS = ("objective", "loss", "grad_norm", "accuracy")
 HELD_OUT = ("loss", "accuracy")
 MEASURES: dict[str, Measure] = {
     **dict.fromkeys(ALWAYS, fit),
     "weight_norm": weight_norm,
+    "sharpness": sharpness,
+    "gradient_variance": gradient_variance,
 }
+# A study fills these in, since it alone solves for the optimum.
+AGAINST_THE_OPTIMUM = ("relative_gap", "squared_distance")
 
 
 def builtin_measure(name: str) -> Measure:
+    if name in ("gap", *AGAINST_THE_OPTIMUM):
+        raise InputError(f"{name} needs the optimum, which only a study solves for.", "measures")
     if name not in MEASURES:
+        known = *MEASURES, *AGAINST_THE_OPTIMUM
         others = "Your own is a function f(weights, problem)."
-        raise InputError(f"{unknown_name('measure', name, MEASURES)} {others}", "measures")
+        raise InputError(f"{unknown_name('measure', name, known)} {others}", "measures")
     return MEASURES[name]
 
 

@@ -1,9 +1,9 @@
 """The arguments of `train`, checked and turned into what its loop needs."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gdlab.engine import budget
-from gdlab.engine.descent import Batches, Descent
+from gdlab.engine import budget, drawing
+from gdlab.engine.descent import Descent
 from gdlab.engine.loop import Clock
 from gdlab.engine.measures import ALWAYS, Measure, builtin_measure
+from gdlab.engine.progress import Batches
 from gdlab.engine.sampling import Sampler, Sampling, as_sampling, normal_start, steps_per_epoch
 from gdlab.errors import InputError, unknown_name
 from gdlab.methods.adapting import as_method, check_fits
@@ -24,6 +25,7 @@ from gdlab.model.features.dense import Dense
 from gdlab.model.features.tall import TallDense
 from gdlab.model.hints import FOR_CPU
 from gdlab.model.posed import PosedProblem
+from gdlab.model.problem import Problem
 
 # A program holds up to this many row numbers. A longer run asks the host for them as it goes.
 MOST_ROW_NUMBERS = 1 << 22
@@ -78,28 +80,31 @@ class Plan:
         if init == "least_squares":
             return least_squares_fit(problem, start.shape)
         if init == "normal":
-            return _on_host(
+            return drawing.on_host(
                 partial(normal_start, shape=start.shape), start.shape, start.dtype, seed
             )
         return start
 
-    def batches(self, seed: Any, length: int) -> Callable[[Array], Batches | None]:
+    def batches(
+        self, problem: Problem, seed: Any, length: int
+    ) -> Callable[[Array], Batches | None]:
         """A function from a step to the batches of the `length` steps that start there."""
-        if (size := self.batch_size) is None:
+        if self.batch_size is None:
             return lambda start: None
-        sampler = lru_cache(maxsize=16)(partial(Sampler, self.n, size, self.sampling))
-        scale = sampler(0).scale
+        sampler = Sampler(self.n, self.batch_size, self.sampling, 0)
+        if self.sampling.chances:
+            return drawing.by_chance(sampler, problem, seed, length)
         if isinstance(seed, int) and self.steps_per_call > self.steps:
-            rows = jnp.asarray(sampler(seed).batches(0, self.steps + 2))
-            return lambda start: Batches(rows, scale, 0)
-        sampler(0).batches(0, 1)  # a faulty sampling is refused here, and not inside the program
+            return drawing.at_once(sampler, seed, self.steps)
+        return drawing.as_it_goes(sampler, seed, length)
 
-        def rows_from(seed: int, start: int) -> np.ndarray:
-            return sampler(seed).batches(start, start + length + 1)
-
-        return lambda start: Batches(
-            _on_host(rows_from, (length + 1, size), np.int32, seed, start), scale, start
-        )
+    def blank_info(self, names: Collection[str]) -> dict[str, Array]:
+        """What the method has told before its first step."""
+        for name in {"step", "passes", *dict(self.measures)}.intersection(names):
+            raise InputError(
+                f"there is a curve named {name!r} already. Give the info another name."
+            )
+        return dict.fromkeys(names, jnp.full((), jnp.nan, float))
 
     def period(self, descent: Descent) -> int:
         """The steps between the method's renewals, which set the length of a loop."""
@@ -113,23 +118,6 @@ class Plan:
         if self.batch_size is None:
             return steps
         return Sampler(self.n, self.batch_size, self.sampling, 0).passes(steps)
-
-
-def _on_host(function: Callable[..., np.ndarray], shape: Any, dtype: Any, *counts: Any) -> Array:
-    """A NumPy function of whole numbers, which may be traced."""
-    if all(isinstance(each, int) for each in counts):
-        return jnp.asarray(function(*counts), dtype)
-    # The callback's thread may lack the caller's 64-bit mode, so only 32-bit words cross over.
-    per_number = np.dtype(dtype).itemsize // 4
-
-    def words(*counts: Any) -> np.ndarray:
-        found = np.ascontiguousarray(function(*(int(np.asarray(x)) for x in counts)), dtype)
-        return found.view(np.uint32).reshape(*shape, per_number)
-
-    like = jax.ShapeDtypeStruct((*shape, per_number), np.uint32)
-    counts = tuple(jnp.asarray(each, jnp.uint32) for each in counts)
-    found = jax.pure_callback(words, like, *counts, vmap_method="sequential")
-    return jax.lax.bitcast_convert_type(found, dtype).reshape(shape)
 
 
 def make_plan(
@@ -218,6 +206,8 @@ def _limits(tolerance: Any) -> dict[str, Any]:
     for name, limit in limits.items():
         if name not in budget.CRITERIA:
             raise InputError(unknown_name("tolerance", name, budget.CRITERIA))
+        if name == "gap":
+            raise InputError("only a study solves for the optimum. Give a limit for `objective`.")
         if isinstance(limit, str | list) or np.ndim(limit):
             raise InputError(f"a tolerance is one number, not {limit!r}.")
     return {name: limit for name, limit in limits.items() if limit is not None}

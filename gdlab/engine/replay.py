@@ -1,7 +1,6 @@
 """Finds the step that first gave a run a NaN or an infinity, and takes it again in Python."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,21 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.engine import nans
-from gdlab.engine.descent import RUNNING, Descent, Ending, Progress
+from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import fetch
+from gdlab.engine.loop import Clock
+from gdlab.engine.programs import Jit
+from gdlab.engine.progress import RUNNING, Ending, Progress
+from gdlab.engine.tile_programs import Streams
+from gdlab.engine.tiles import Tile
 from gdlab.methods.seeding import is_typed_key
 
 
 def stop_at_nans(
-    steps: range,
-    before: Progress,
-    until: Callable[[int], tuple[Progress, Ending]],
-    descent_at: Callable[[int, int], Descent],
+    tile: Tile, data: DeviceData, train_tile: Jit, times: tuple[Any, Clock], streams: Streams
 ) -> None:
-    """Raises at the line that spoils a run of a tile within these steps, if any does.
+    """Raises at the line that spoils a run of the tile within this call, if any does."""
+    (start, clock), before = times, streams.progress
+    steps, stateless = range(start, clock.stop), before._replace(state=None)
 
-    `until(stop)` trains a copy of the tile, and `descent_at(stream, run)` gives one of its runs.
-    """
+    def until(stop: int) -> tuple[Progress, Ending]:
+        own = (start, clock._replace(stop=np.int64(stop))), streams._replace(progress=stateless)
+        return train_tile(data.on(tile.placement), *own, jax.tree.map(jnp.copy, before.state))[:2]
 
     def spoilt_runs(stop: int) -> np.ndarray:
         return np.argwhere(_newly_spoilt(before, *until(stop)))
@@ -32,7 +36,10 @@ def stop_at_nans(
         return
     t = steps[bisect_left(steps, True, key=lambda t: len(spoilt_runs(t + 1)) > 0)]
     stream, run = spoilt_runs(t + 1)[0]
-    descent, progress = descent_at(stream, run), one_part(until(t)[0], (stream, run))
+    problem = tile.group.set_up(one_part(data.train, stream if tile.placement.stacked else ()))
+    batches = streams.batches and one_part(streams.batches, stream)._replace(first_step=steps.start)
+    numbers, progress = one_part((streams.numbers, until(t)[0]), (stream, run))
+    descent = numbers.descent(tile.group.build, problem, batches)
     with nans.raised_at_its_line(f"step {t:,} of a run, counting from 0"):
         descent.step(progress, jnp.asarray(t))
 

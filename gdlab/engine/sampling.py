@@ -23,19 +23,29 @@ class Sampling:
             draws. Otherwise that batch may be short.
         repeats: Draws once, and uses the result again and again.
         random: False promises that it leaves `rng` alone, so that all seeds share their batches.
+        chances: `chances(smoothness)` gives each row's chance of being drawn, for an array of
+            NumPy's or JAX's. `function` then gets them as `chances`, and a batch is weighted to
+            stay unbiased. It needs `full_batches`.
 
     >>> backwards = Sampling(lambda rng, n, shape: np.broadcast_to(np.arange(n)[::-1], shape))
     >>> Sampler(4, 2, backwards, seed=0).batches(0, 2).tolist()
     [[3, 2], [1, 0]]
     """
 
-    function: Callable[[np.random.Generator, int, tuple[int, int]], np.ndarray]
+    function: Callable[..., np.ndarray]
     full_batches: bool = False
     repeats: bool = False
     random: bool = True
+    chances: Callable[[Any], Any] | None = None
 
-    def __call__(self, rng: np.random.Generator, n: int, shape: tuple[int, int]) -> np.ndarray:
-        rows = np.asarray(self.function(rng, n, shape))
+    def __post_init__(self) -> None:
+        if self.chances and not self.full_batches:
+            raise InputError("a sampling with chances needs full_batches=True.", "sampling")
+
+    def __call__(
+        self, rng: np.random.Generator, n: int, shape: tuple[int, int], **chances: np.ndarray
+    ) -> np.ndarray:
+        rows = np.asarray(self.function(rng, n, shape, **chances))
         # The loop reads these rows without checking their bounds.
         if rows.shape != shape or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= n:
             wanted = f"whole numbers from 0 to {n - 1:,}, in the shape {shape}"
@@ -60,11 +70,24 @@ def _in_order(rng: np.random.Generator, n: int, shape: tuple[int, int]) -> np.nd
     return np.broadcast_to(np.arange(n), shape)
 
 
+def _half_by_smoothness(smoothness: Any) -> Any:
+    """Needell, Srebro and Ward, "SGD, Weighted Sampling, and Randomized Kaczmarz", 2014."""
+    smoothness = smoothness + (smoothness.sum() == 0)  # empty rows are drawn alike
+    return (1 / len(smoothness) + smoothness / smoothness.sum()) / 2
+
+
+def _by_chance(
+    rng: np.random.Generator, n: int, shape: tuple[int, int], chances: np.ndarray
+) -> np.ndarray:
+    return rng.choice(n, shape, p=chances)
+
+
 SAMPLINGS = {
     "reshuffle": Sampling(_reshuffled),
     "shuffle_once": Sampling(_shuffled_alike, repeats=True),
     "replacement": Sampling(_independent, full_batches=True),
     "cyclic": Sampling(_in_order, repeats=True, random=False),
+    "importance": Sampling(_by_chance, full_batches=True, chances=_half_by_smoothness),
 }
 
 
@@ -84,8 +107,10 @@ def steps_per_epoch(n: int, batch_size: int | None) -> int:
 class Sampler:
     """One seed's batches."""
 
-    def __init__(self, n: int, batch_size: int, sampling: Sampling | str, seed: int) -> None:
-        self.n, self.batch_size, self.seed = n, batch_size, seed
+    def __init__(
+        self, n: int, batch_size: int, sampling: Sampling | str, seed: int, chances: Any = None
+    ) -> None:
+        self.n, self.batch_size, self.seed, self.chances = n, batch_size, seed, chances
         self.sampling = as_sampling(sampling)
         self.epoch = steps_per_epoch(n, batch_size)
         self._latest: tuple[int, np.ndarray] | None = None
@@ -123,8 +148,22 @@ class Sampler:
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(1, draw)))
         rows = np.full((epochs, self.epoch * self.batch_size), self.n, np.int32)
         length = rows.shape[1] if self.sampling.full_batches else self.n
-        rows[:, :length] = self.sampling(rng, self.n, (epochs, length))
+        chances = {} if self.chances is None else {"chances": self.chances}
+        rows[:, :length] = self.sampling(rng, self.n, (epochs, length), **chances)
         return rows
+
+
+def checked_chances(chances: Any, n: int) -> np.ndarray:
+    """In float64, and adding up to exactly 1."""
+    chances = np.asarray(chances, np.float64)
+    if chances.shape != (n,) or not (chances > 0).all() or abs(chances.sum() - 1) > 1e-3:
+        raise InputError("each row needs a chance above 0, and they add up to 1.", "sampling")
+    return chances / chances.sum()
+
+
+def corrections_of(chances: Any, rows: Any) -> Any:
+    """The factors that make rows which are drawn with these chances count as if drawn alike."""
+    return 1 / (len(chances) * chances[rows])
 
 
 def normal_start(seed: int, shape: tuple[int, ...]) -> np.ndarray:

@@ -11,11 +11,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-from jax import Array, lax
+from jax import Array
 
-from gdlab.engine.descent import Batches, Descent, Ending, Progress
+from gdlab.engine.descent import Descent, step_loop
 from gdlab.engine.mapping import RunMap
 from gdlab.engine.prefetching import prefetch
+from gdlab.engine.progress import Batches, Ending, Progress
 from gdlab.methods.base import Method
 from gdlab.model.features.sparse import Sparse
 from gdlab.model.hints import kernel_loop
@@ -78,7 +79,9 @@ class Sweep:
             )
             return self._reading_ahead(progress, t + 1, axes)
 
-        loop = partial(kernel_loop, scatters=True) if self.small_steps else lax.fori_loop
+        loop = (
+            partial(kernel_loop, scatters=True, loop=step_loop) if self.small_steps else step_loop
+        )
         return self.grid.runs_from(loop(start, stop, step, self.grid.runs_to(progress, axes)), axes)
 
     def _each_run(self, function: Callable[..., Any], *own: Any, axes: Any = 0) -> Any:

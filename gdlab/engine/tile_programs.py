@@ -4,15 +4,19 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gdlab.engine import loop
-from gdlab.engine.descent import Batches, Ending, Progress
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import Group
 from gdlab.engine.loop import Clock, LoopState
 from gdlab.engine.mapping import RunMap
 from gdlab.engine.programs import Jit
+from gdlab.engine.progress import Batches, Ending, Progress
 from gdlab.engine.sweep import RunNumbers, Sweep
-from gdlab.model.hints import cpu_options
+from gdlab.engine.tiles import Tile
+from gdlab.model.hints import NEEDS_HINT, cpu_options
 from gdlab.model.problem import Problem
+
+# Past this many multiplications on a device, a dense step gains nothing from being one kernel.
+LARGEST_SMALL_STEP = 1 << 15
 
 
 class Streams(NamedTuple):
@@ -22,6 +26,23 @@ class Streams(NamedTuple):
     numbers: RunNumbers
     progress: Progress  # without the method's state, which is passed apart so as not to be copied
     ending: Ending
+
+
+class TilePrograms:
+    def __init__(self, tile: Tile) -> None:
+        self._kind = tile.group, tile.placement, tile.places.shape[1]
+        self._small_steps = tile.placement.platform == "cpu" and _has_small_steps(tile)
+
+    def first_states(self, data: Problem, numbers: RunNumbers, weights: Any) -> Any:
+        return tile_programs(*self._kind, self._small_steps)[0](data, None, (numbers, weights))
+
+    def training(self, *arguments: Any) -> Jit:
+        """`train_tile`, compiled for these arguments."""
+        program = tile_programs(*self._kind, self._small_steps)[1]
+        # Before 0.12, only compiling shows that XLA cannot put some product in a kernel.
+        if self._small_steps and NEEDS_HINT and not program.compiles(*arguments):
+            self._small_steps = False
+        return tile_programs(*self._kind, self._small_steps)[1]
 
 
 @lru_cache(maxsize=128)
@@ -49,3 +70,13 @@ def tile_programs(
     sums_rows = group.own_code and group.batch_size is not None and not group.form.sparse
     options = cpu_options(small_steps, runs * group.form.sparse, sums_rows)
     return placement.spread(first_states), placement.spread(train_tile, options)
+
+
+def _has_small_steps(tile: Tile) -> bool:
+    size, form = tile.group.batch_size, tile.group.form
+    if size is None:
+        return False
+    streams, runs = tile.places.shape
+    work = size * form.size * streams // len(tile.placement.devices)
+    # Runs that share a dense batch make a product of two matrices, which a library does faster.
+    return size == 1 or form.sparse or (runs == 1 and work <= LARGEST_SMALL_STEP)

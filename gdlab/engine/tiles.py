@@ -1,13 +1,15 @@
-"""Cuts a group into tiles that fit the cache and the memory, and spreads them over devices."""
+"""A tile: as many of a group's runs as fit the cache and the memory, spread over devices."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from gdlab.engine import hosts
 from gdlab.engine.devices import Placement, memory_for_runs
 from gdlab.engine.groups import Form, Group, reads_only_sums, traits_of
+from gdlab.engine.sampling import Sampler
 
 # A CPU is fastest while the scores or weights of a tile, this many numbers, stay in its cache...
 CACHED_NUMBERS = 1 << 16
@@ -16,6 +18,44 @@ FEWEST_RUNS = 64
 FEWEST_SPARSE_RUNS = 32
 LARGEST_SIDE_BY_SIDE = 8 << 20  # bytes of one run
 STACKED_BYTES = {"cpu": 16 << 20, "gpu": 4 << 30}
+
+
+Run = TypeVar("Run")
+
+
+@dataclass(frozen=True, eq=False)
+class Tile(Generic[Run]):
+    """Runs that train together, in a grid. The runs of a line, or stream, share their batches."""
+
+    group: Group
+    placement: Placement
+    devices: tuple[Any, ...]  # all there are, which measuring uses
+    twins: list[list[Run]]  # each is trained once: runs of different seeds that must be equal
+    places: np.ndarray  # (streams, runs): the index in `twins` at each place of the grid
+    epoch: int  # its steps
+    records: np.ndarray  # the steps to record, from 0 to the last
+    passes: float | None = None  # a budget that may end runs before that
+    keeps_iterates: bool = False
+    timed: bool = False
+    # The rest take memory, so they are filled in when the tile's turn comes.
+    numbers: Any = None  # `RunNumbers`, with the grid's axes first
+    weights: Any = None  # likewise
+    samplers: list[Sampler] | None = None  # one for each stream, unless every step sees all rows
+    # Measures in NumPy: f(indices in `twins`, weights) gives a value for each of the weights.
+    host_measures: Mapping[str, Callable[..., np.ndarray]] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Run:
+        return self.twins[0][0]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for twins in self.twins for run in twins]
+
+    @property
+    def total(self) -> int:
+        """The most steps that a run takes."""
+        return int(self.records[-1])
 
 
 def can_stack(form: Form, platform: str) -> bool:

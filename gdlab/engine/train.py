@@ -11,10 +11,11 @@ from jax import Array, lax
 
 from gdlab.engine import differentiating, loop
 from gdlab.engine.budget import DEFAULT_RECORD
-from gdlab.engine.descent import RUNNING, Descent, Ending, Progress, Snapshot
+from gdlab.engine.descent import Descent
 from gdlab.engine.loop import Clock, LoopState
 from gdlab.engine.measures import Measure, measure
 from gdlab.engine.plan import Plan, make_plan
+from gdlab.engine.progress import RUNNING, Ending, Progress, Snapshot
 from gdlab.engine.sampling import Sampling
 from gdlab.model.hints import FOR_CPU
 from gdlab.model.posed import PosedProblem
@@ -64,9 +65,9 @@ def train(
 
     Returns:
         `weights` of shape (features,), or (features, classes) under softmax, with any intercept
-        first. `curves` has `step`, `passes`, `objective`, `loss`, `grad_norm`, `accuracy` and the
-        measures, each with a first axis of recorded steps. A run that stops early repeats its last
-        row.
+        first. `curves` has `step`, `passes`, `objective`, `loss`, `grad_norm`, `accuracy`, the
+        measures and the method's `info`, each with a first axis of recorded steps. A run that stops
+        early repeats its last row.
 
     >>> problem = gdlab.make_problem([[1.0]], [1], intercept=False)
     >>> result = gdlab.train(problem, gdlab.methods.gd(1.0), steps=1)
@@ -94,8 +95,10 @@ def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., 
     problem = plan.set_up(problem)
     descent = Descent(plan.method, problem, jnp.asarray(seed, jnp.uint32), plan.tolerance)
     weights, no_passes = plan.first_weights(problem, seed), jnp.zeros((), float)
-    progress = Progress(weights, descent.first_state(weights), no_passes)
-    ending = Ending(jnp.full((), RUNNING, int), Snapshot(weights, no_passes))
+    progress = Progress(weights, descent.first_state(weights), no_passes, {})
+    told = jax.eval_shape(descent.rehearse, progress, jnp.zeros((), int)).info
+    progress = progress._replace(info=plan.blank_info(told))
+    ending = Ending(jnp.full((), RUNNING, int), Snapshot(weights, no_passes, progress.info))
     clock = plan.clock()
     state = descend(
         plan, descent, seed, clock, LoopState.at(jnp.zeros((), int), progress, ending, clock)
@@ -107,13 +110,14 @@ def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., 
     at_once = min(max(MOST_SCORES // (plan.n * weights[0].size), 1), MOST_MEASURED_AT_ONCE)
     curves = lax.map(score, snapshots.weights, batch_size=at_once)
     passes = plan.passes(step) + snapshots.extra_passes
-    return Trained(snapshots.weights[-1], {"step": step, "passes": passes, **curves})
+    curves |= {"step": step, "passes": passes, **snapshots.info}
+    return Trained(snapshots.weights[-1], curves)
 
 
 def _descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopState) -> LoopState:
     """Runs the loop, in as many calls as keep the row numbers of one call small."""
     length = plan.steps_per_call
-    draw = plan.batches(seed, length)
+    draw = plan.batches(descent.problem, seed, length)
 
     def call(_: Array, state: LoopState) -> LoopState:
         stop = state.t + jnp.minimum(length, clock.stop - state.t)
@@ -125,7 +129,7 @@ def _descend(plan: Plan, descent: Descent, seed: Any, clock: Clock, state: LoopS
 
 def _until_the_stop(records: Array, state: LoopState) -> tuple[Array, Snapshot]:
     """The recorded steps and their snapshots, with those past a run's stop set to its last."""
-    stopped_at, last = state.ending
+    stopped_at, last, _ = state.ending
     over = (stopped_at != RUNNING) & (records >= stopped_at)
 
     def filled(every: Array, one: Array) -> Array:

@@ -27,6 +27,7 @@ class Turn:
     t: Array  # the step, from 0
     seed: Array
     known: tuple[Array, Array] | None = None  # the value and gradient, if the loop has them
+    uneven: Array | None = None  # the `corrections`, where rows differ in their chances
 
     @cached_property
     def _value_and_gradient(self) -> tuple[Array, Array]:
@@ -43,12 +44,19 @@ class Turn:
         return self._value_and_gradient[1]
 
     @property
+    def corrections(self) -> Array:
+        """Each row's 1/(n × its chance of being drawn), which `batch` has in its shares."""
+        count = self.problem.padded_rows if self.rows is None else len(self.rows)
+        return jnp.ones(count, self.weights.dtype) if self.uneven is None else self.uneven
+
+    @property
     def row_gradients(self) -> Array:
         """Each row's own estimate of the gradient, along a first axis. It is 0 for padding."""
         if self.problem.n is None:
             raise InputError("row_gradients needs rows of data, and an objective has none.", "use")
         rows = jnp.arange(self.problem.padded_rows) if self.rows is None else self.rows
-        gradients = self.problem.batch(rows, 1).row_gradients(self.weights)
+        scale = 1 if self.uneven is None else self.uneven
+        gradients = self.problem.batch(rows, scale).row_gradients(self.weights)
         return jnp.where(jnp.less(rows, self.problem.n), gradients.T, 0).T
 
     @property

@@ -11,6 +11,7 @@ from jax import Array, lax
 from gdlab.model.batching import runs_last
 from gdlab.model.features.dense import Dense
 from gdlab.model.features.sparse import Pieces, Sparse
+from gdlab.model.features.squares import column_squares
 from gdlab.model.hints import FOR_CPU, at, computed_once, kernel_loop, put
 from gdlab.model.problem import Problem
 from gdlab.model.rows import Rows
@@ -53,16 +54,7 @@ def hessian_diagonal(problem: Problem, weights: Array, means: Array | None = Non
     def term(rows: Rows) -> Array:
         features, factors = rows.features, _curvatures(problem, rows, weights)
         factors = factors if weights.ndim == 1 else jnp.diagonal(factors, axis1=1, axis2=2)
-        if isinstance(features, Dense):
-            centred = features.matrix if means is None else features.matrix - means
-            return Dense(centred**2).transposed_times(factors)
-        columns, stored = features.columns, replace(features, shifts=None)
-        squared = replace(stored, columns=columns._replace(value=columns.value**2))
-        diagonal = squared.transposed_times(factors)
-        if not (shifts := [each for each in (features.shift, means) if each is not None]):
-            return diagonal
-        shift = jnp.reshape(sum(shifts), by_column)
-        return diagonal + shift * (shift * factors.sum(0) - 2 * stored.transposed_times(factors))
+        return column_squares(features, factors, means)
 
     diagonal = _total(problem, term)
     if means is not None:

@@ -130,7 +130,11 @@ class Design:
 
     @cached_property
     def largest_row(self) -> float:
-        """The same for the worst single row, taken as an estimate of the whole objective."""
+        return float(self.row_smoothness.max())
+
+    @cached_property
+    def row_smoothness(self) -> np.ndarray:
+        """`largest_eigenvalue` of each single row, taken as an estimate of the whole objective."""
         if isinstance(self.X, np.ndarray):
             squares = np.concatenate([np.einsum("ij,ij->i", b, b) for _, b in self.blocks()])
         else:
@@ -138,7 +142,7 @@ class Design:
             squares = matrix.power(2).sum(axis=1)
             if shift is not None:
                 squares += shift @ shift - 2 * (matrix @ shift)
-        return float(self.n * np.max(self.shares * squares))
+        return self.n * (self.shares * squares)
 
     @property
     def total_weight(self) -> float:

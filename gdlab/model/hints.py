@@ -63,18 +63,23 @@ def hinting_cpu() -> bool:
 
 
 def kernel_loop(
-    start: Any, stop: Any, body: Callable[[Array, Any], Any], first: Any, scatters: bool = False
+    start: Any,
+    stop: Any,
+    body: Callable[[Array, Any], Any],
+    first: Any,
+    scatters: bool = False,
+    loop: Callable[..., Any] = lax.fori_loop,
 ) -> Any:
-    """`lax.fori_loop`, as one kernel if the body is plain enough.
+    """`lax.fori_loop` or a `loop` like it, as one kernel if the body is plain enough.
 
     With `scatters` those count as plain, which needs the `cpu_options` of small steps.
     """
     if not hinting_cpu() or (NEEDS_HINT and not OWN_PROGRAM.value):
-        return lax.fori_loop(start, stop, body, first)
+        return loop(start, stop, body, first)
     if not NEEDS_HINT:
-        return lax.fori_loop(start, stop, partial(as_one_call, body), first)
+        return loop(start, stop, partial(as_one_call, body), first)
     traced, shapes = jax.make_jaxpr(
-        lambda start, stop, first: lax.fori_loop(start, stop, body, first), return_shape=True
+        lambda start, stop, first: loop(start, stop, body, first), return_shape=True
     )(start, stop, first)
 
     known = {i: x for i, x in enumerate(traced.consts) if not isinstance(x, jax.core.Tracer)}

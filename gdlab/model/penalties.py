@@ -1,6 +1,6 @@
 """Penalties: terms of the objective that depend on the weights alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -126,9 +126,18 @@ PENALTIES = {
 }
 
 
-def of_strengths(strengths: Mapping[str, Any]) -> dict[str, Penalty]:
-    """Built-in penalties by name, as `model.l2` and `model.l1` ask for them."""
-    return {name: PENALTIES[name].with_numbers(strength=each) for name, each in strengths.items()}
+def penalties_of(l2: Any = 0, l1: Any = 0, penalty: Penalty | None = None) -> dict[str, Penalty]:
+    """A problem's penalties, by their keys under `model`."""
+    penalties = {
+        name: PENALTIES[name].with_numbers(strength=strength)
+        for name, strength in {"l2": l2, "l1": l1}.items()
+        # A JAX array counts even at 0, so that the pytree's structure does not depend on its value.
+        if isinstance(strength, jax.Array) or strength
+    } | ({"penalty": penalty} if penalty else {})
+    if sum(not each.smooth for each in penalties.values()) > 1:
+        message = "two proximal maps do not add up, so this penalty cannot go with l1."
+        raise InputError(f"{message} Write one map for both.", "model.penalty")
+    return penalties
 
 
 def as_penalty(given: Any) -> Penalty:
@@ -140,9 +149,3 @@ def as_penalty(given: Any) -> Penalty:
     if not isinstance(given, str) or given not in PENALTIES:
         raise InputError(unknown_name("penalty", given, PENALTIES), "model.penalty")
     return PENALTIES[given]
-
-
-def check_one_proximal(penalties: Mapping[str, Penalty]) -> None:
-    if sum(not each.smooth for each in penalties.values()) > 1:
-        message = "two proximal maps do not add up, so this penalty cannot go with l1."
-        raise InputError(f"{message} Write one map for both.", "model.penalty")

@@ -46,12 +46,16 @@ class Optimum:
 
     def distance(self, start: np.ndarray) -> float:
         """From these weights to the nearest minimiser that is known."""
+        return float(np.sqrt(self.squared_distances(start[None])[0]))
+
+    def squared_distances(self, weights: np.ndarray) -> np.ndarray:
+        """The same squared, for weights along a first axis."""
         if self.minimiser is None:
-            return np.nan
-        way = self.minimiser.ravel() - start.ravel()
+            return np.full(len(weights), np.nan)
+        ways = self.minimiser.ravel() - weights.reshape(len(weights), -1)
         if self.flat is not None:
-            way = way - self.flat @ (self.flat.T @ way)
-        return float(np.sqrt(way @ way))
+            ways = ways - ways @ self.flat @ self.flat.T
+        return np.einsum("ij,ij->i", ways, ways)
 
 
 class OutOfTime(Exception):

@@ -11,13 +11,13 @@ from jax import Array
 
 from gdlab.config import formulas
 from gdlab.config.arguments import check_penalty_arguments
-from gdlab.config.schema import STARTS
+from gdlab.config.model_section import STARTS
 from gdlab.errors import InputError, unknown_name
-from gdlab.model import losses, own_penalties
+from gdlab.model import losses, own_functions
 from gdlab.model.conditioning import SOLVERS, conditioning_of
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
-from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, check_one_proximal, of_strengths
+from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, penalties_of
 from gdlab.model.posed import PosedProblem
 from gdlab.problems import given_rows
 
@@ -86,8 +86,7 @@ def _of_objective(objective: Callable[[Array], Array], init: Any) -> PosedProble
     if isinstance(init, str) or jnp.ndim(start := jnp.asarray(init)) != 1:
         raise InputError("with an objective, list the starting weights, as in init=[1, 1].")
     start = start.astype(jnp.result_type(start, float))
-    if shape := jax.eval_shape(objective, start).shape:
-        raise InputError(f"an objective returns a scalar, not shape {shape}.")
+    own_functions.check_objective(objective, len(start))
     return PosedProblem(function=objective, start=start)
 
 
@@ -126,10 +125,7 @@ def _loss(given: Any, classes: int) -> Loss:
         return loss
     losses.check_classes(given, classes)
     loss = given if isinstance(given, Loss) else Loss(given)
-    five = jax.ShapeDtypeStruct((5,), jnp.float32)
-    shape = getattr(jax.eval_shape(loss, five, five), "shape", None)
-    if shape != five.shape:
-        raise InputError(f"a loss returns one value for each row, but for 5 this gave {shape}.")
+    own_functions.check_loss(loss)
     with jax.ensure_compile_time_eval():
         wrong = losses.slope_is_wrong_at_zero(loss)
     avoids_zero = given_rows.is_traced(wrong) or bool(wrong)
@@ -147,16 +143,14 @@ def _penalties(
         )
         if not given_rows.is_traced(value) and not 0 <= float(value) < np.inf:
             raise InputError(f"{name} is a finite number of at least 0, not {value}.")
-        # A JAX array counts even at 0, so that the pytree's structure does not depend on its value.
-        if isinstance(value, jax.Array) or value:
-            strengths[name] = value
-    penalties = of_strengths(strengths)
+        strengths[name] = value
+    own = None
     if other is not None:
         numbers = dict(other) if isinstance(other, Mapping) else {"use": other}
         penalty = as_penalty(numbers.pop("use", None))
         numbers = {name: _number(name, x, problem, design) for name, x in numbers.items()}
-        penalties["penalty"] = _looked_over(penalty.with_numbers(**numbers), problem)
-    check_one_proximal(penalties)
+        own = _looked_over(penalty.with_numbers(**numbers), problem)
+    penalties = penalties_of(**strengths, penalty=own)
     return jax.tree.map(lambda number: jnp.asarray(number, dtype), penalties)
 
 
@@ -167,14 +161,14 @@ def _looked_over(penalty: Penalty, problem: PosedProblem) -> Penalty:
         return penalty
     rows, *classes = problem.start.shape
     zeros: Any = np.zeros((rows - problem.intercept, *classes), problem.start.dtype)
-    own_penalties.check_value(penalty, zeros)
+    own_functions.check_penalty(penalty, zeros)
     if not penalty.smooth:
         return penalty
     unit = replace(penalty, numbers=jax.tree.map(lambda x: np.ones(np.shape(x)), penalty.numbers))
     with jax.ensure_compile_time_eval():
-        found = jax.jit(lambda: own_penalties.at_zero(unit, zeros))()
+        found = jax.jit(lambda: own_functions.at_zero(unit, zeros))()
     # A function that closes over a traced value cannot be judged.
-    return penalty if given_rows.is_traced(found[0]) else own_penalties.judged(penalty, *found)
+    return penalty if given_rows.is_traced(found[0]) else own_functions.judged(penalty, *found)
 
 
 def _number(
@@ -186,10 +180,11 @@ def _number(
         return given
     from gdlab.study.constants import ModelConstants  # slow to import
 
-    formula = formulas.parse(given, ("n", "L", "Lmax", *["mu"] * (name == "l1")))
+    formula = formulas.parse(given, formulas.OF_MODEL if name == "l1" else formulas.OF_DATA)
     unknown = problem.rows is not None and design is None
     if (formula.names and unknown) or ("mu" in formula.names and given_rows.is_traced(mu)):
         raise InputError(f"{name}={given!r} needs values that are traced here. Give a number.")
-    constants = ModelConstants(design, problem.loss)
+    assert problem.start is not None
+    constants = ModelConstants(design, problem.loss, problem.start.size)
     constants.mu = mu
     return constants.number(formula, -np.inf)

@@ -32,8 +32,14 @@ class Results:
 
     @property
     def weights(self) -> pd.DataFrame:
-        """A row for each run and coefficient, in the data's own units."""
+        """A row for each run and coefficient, in the units of the data or its prepared features."""
         return self.stored.table("weights")
+
+    @property
+    def optimum(self) -> pd.DataFrame:
+        """Like `weights`, with the minimiser of each run's problem, or NaN if none is known."""
+        table = self.weights.reindex(columns=["run_id", "feature", "class", "minimiser"])
+        return table.rename(columns={"minimiser": "weight"})
 
     @property
     def iterates(self) -> pd.DataFrame:

@@ -49,6 +49,10 @@ NAMES = {
     "test_loss": "held-out loss",
     "test_accuracy": "held-out accuracy",
     "learning_rate": "step size",
+    "step_size": "step size",
+    "relative_gap": "gap, relative to the first",
+    "squared_distance": "squared distance to the minimiser",
+    "gradient_variance": "variance of a row's gradient",
 }
 SETTINGS: dict[Any, Any] = {
     "font.family": ["gdlab Sans", "DejaVu Sans"],

@@ -14,7 +14,7 @@ MAXIMISED = {"accuracy", "test_accuracy"}
 ACROSS_PROBLEMS = {"loss", "test_loss", *MAXIMISED}
 HELD_OUT = ("test_loss", "test_accuracy")
 # These change the features but not the rows, so held-out scores still compare.
-FEATURE_KEYS = {"data.standardize", "data.polynomial", "data.features", "data.categorical"}
+FEATURE_KEYS = {"standardize", "polynomial", "features", "categorical", "transform", "normalize"}
 # `lost` and `partial` come first, so that leaving out bad seeds or hard folds never pays.
 WITHIN_PROBLEM = ["lost", "partial", "cost", "shortfall", "effort", "approach", "pathless"]
 BETWEEN_PROBLEMS = ["lost", "partial", "standing"]
@@ -113,7 +113,7 @@ def _same_rows(table: pd.DataFrame, written: list[dict[str, Any]], asked: str) -
 
     def matters(key: str) -> bool:
         if key.startswith("data."):
-            return key not in FEATURE_KEYS
+            return key.split(".")[1] not in FEATURE_KEYS
         return key.split(".")[0] == "loss" and asked not in MAXIMISED
 
     firsts = table.drop_duplicates("problem").index

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gdlab.study.grouping import Job
-from gdlab.study.runs import Resolved
+from gdlab.engine.tiles import Tile
+from gdlab.study.runs import Resolved, Run
 from gdlab.verify import preflight
 
 # Of one generator's many samples, or of one data set's folds.
 MOST_CASES = 3
 
 
-def check_before_training(jobs: Sequence[Job]) -> dict[str, float]:
+def check_before_training(tiles: Sequence[Tile[Run]]) -> dict[str, float]:
     """The gradient's relative error on each data set, over all its losses, storages and dtypes."""
     errors: dict[str, float] = {}
     checked: dict[Any, set[Any]] = {}
-    for job in jobs:
-        form = job.group.form
+    for tile in tiles:
+        form = tile.group.form
         kind = form.loss, form.function, form.dtype, form.sparse
-        for run, *_ in job.twins:
+        for run, *_ in tile.twins:
             resolved, data_id = run.resolved, run.labels["data_id"]
             cases = checked.setdefault((data_id, *kind), set())
             if resolved.case in cases or len(cases) >= MOST_CASES:
@@ -32,14 +32,14 @@ def check_before_training(jobs: Sequence[Job]) -> dict[str, float]:
                 analytic = resolved.setting.model.loss == "cross_entropy"
                 error = preflight.check_on_data(resolved.case.design, form, analytic, start)
             errors[data_id] = max(errors.get(data_id, 0.0), error)
-    check_penalties(jobs)
+    check_penalties(tiles)
     return errors
 
 
-def check_penalties(jobs: Sequence[Job]) -> list[float]:
+def check_penalties(tiles: Sequence[Tile[Run]]) -> list[float]:
     """The relative error of each smooth `model.penalty`, with the largest of its numbers."""
     chosen: dict[Any, Resolved] = {}
-    for resolved in dict.fromkeys(twins[0].resolved for job in jobs for twins in job.twins):
+    for resolved in dict.fromkeys(twins[0].resolved for tile in tiles for twins in tile.twins):
         if (
             (penalty := resolved.penalties.get("penalty"))
             and penalty.smooth

@@ -1,7 +1,7 @@
 """What a folder keeps of unfinished work, so that a later command carries on bit for bit.
 
-A plan lists runs that were cut into jobs together. A later command that asks for all of them cuts
-them in the same way, whatever else it asks for, and so finds each job's checkpoint. The files are
+A plan lists runs that were cut into tiles together. A later command that asks for all of them cuts
+them in the same way, whatever else it asks for, and so finds each tile's checkpoint. The files are
 PLAN, PLAN.JOB and, for the rows of a long curve that no longer change, PLAN.JOB.FIRST_ROW.
 """
 
@@ -17,8 +17,8 @@ from gdlab import words
 from gdlab.engine import hosts
 from gdlab.engine.curves import ARRAYS, BY_ROW
 from gdlab.engine.tile_training import TileTraining
+from gdlab.engine.tiles import Tile
 from gdlab.results.store import Folder
-from gdlab.study.grouping import Job
 from gdlab.study.planning import digest
 from gdlab.study.runs import Run
 from gdlab.system import interruption
@@ -38,19 +38,22 @@ class Checkpoints:
 
     def __init__(self, folder: Folder | None, versions: Any = None) -> None:
         self._folder, self._versions = folder, versions
-        self._names: dict[Job, str] = {}
-        self._resumed: set[Job] = set()
+        self._names: dict[Tile[Run], str] = {}
+        self._resumed: set[Tile[Run]] = set()
         self._found: set[str] = set()
-        self._rows_saved = 0  # of the job in hand, in pieces
+        self._rows_saved = 0  # of the tile in hand, in pieces
         self._saved_at, self._copying = time.monotonic(), 0.0
         self._writing: Future[None] | None = None
 
     def remaining(
-        self, runs: Sequence[Run], jobs: list[Job], cut: Callable[[list[Run]], list[Job]]
-    ) -> list[Job]:
-        """The jobs for the runs that the folder lacks. `jobs` are those for all of the runs."""
+        self,
+        runs: Sequence[Run],
+        tiles: list[Tile[Run]],
+        cut: Callable[[list[Run]], list[Tile[Run]]],
+    ) -> list[Tile[Run]]:
+        """The tiles for the runs that the folder lacks. `tiles` are those for all of the runs."""
         if self._folder is None:
-            return jobs
+            return tiles
         done, unclaimed = self._folder.done(), {run.id: run for run in runs}
         if count := len(done & unclaimed.keys()):
             _say(f"{count:,} of {len(runs):,} runs are done already.")
@@ -63,12 +66,12 @@ class Checkpoints:
             self._folder.save_checkpoint(plan := digest(new), {"ids": np.array(new, "S")})
             plans[plan] = [unclaimed[each] for each in new]
         for plan, own in plans.items():
-            for job in jobs if own == runs else cut(own):
-                name = f"{plan}.{digest(job.key, self._versions)}"
-                # Finished jobs are tabulated again, which puts the rows in an unbroken run's order.
-                if name in self._found or not done.issuperset(run.id for run in job.runs):
-                    self._names[job] = name
-                    self._resumed |= {job} if plan in earlier else set()
+            for tile in tiles if own == runs else cut(own):
+                name = f"{plan}.{digest(_key(tile), self._versions)}"
+                # Finished tiles are tabulated again, so that the rows keep an unbroken run's order.
+                if name in self._found or not done.issuperset(run.id for run in tile.runs):
+                    self._names[tile] = name
+                    self._resumed |= {tile} if plan in earlier else set()
         saved = {key for key in self._found - earlier if key.partition(".")[0] in earlier}
         if saved and self._names and saved.isdisjoint(self._names.values()):
             _say("The checkpoints are from other devices or versions, so they cannot be used.")
@@ -87,11 +90,11 @@ class Checkpoints:
         saved = {key: folder.load_checkpoint(key) for key in keys}
         return {key: each["ids"].astype(str).tolist() for key, each in saved.items() if each}
 
-    def load(self, job: Job) -> Arrays | None:
+    def load(self, tile: Tile[Run]) -> Arrays | None:
         self._rows_saved, self._saved_at, self._copying = 0, time.monotonic(), 0.0
-        if self._folder is None or self._names[job] not in self._found:
+        if self._folder is None or self._names[tile] not in self._found:
             return None
-        name, pieces, rows = self._names[job], [], 0
+        name, pieces, rows = self._names[tile], [], 0
         if (last := self._folder.load_checkpoint(name)) is None:
             return None
         while rows < last["first_row"]:
@@ -104,12 +107,12 @@ class Checkpoints:
         self._rows_saved = rows
         return last | {key: np.concatenate([p[key] for p in (*pieces, last)], 1) for key in BY_ROW}
 
-    def announce(self, job: Job, training: TileTraining, runs_before: int) -> None:
+    def announce(self, tile: Tile[Run], training: TileTraining, runs_before: int) -> None:
         """Names the first step that an earlier command left to do."""
-        if job in self._resumed:
-            self._resumed.remove(job)
+        if tile in self._resumed:
+            self._resumed.remove(tile)
             if not (training.done and self._resumed):
-                at = f"step {min(training.step, training.total):,} of {training.total:,}"
+                at = f"step {min(training.step, training.tile.total):,} of {training.tile.total:,}"
                 before = f", after {words.count(runs_before, 'finished run')}"
                 _say(f"Resuming from {at}{before * bool(runs_before)}.")
                 self._resumed.clear()
@@ -120,12 +123,12 @@ class Checkpoints:
         busy = self._writing is not None and not self._writing.done()
         return not busy and time.monotonic() - self._saved_at > interval
 
-    def save(self, job: Job, training: TileTraining, in_background: bool = False) -> None:
+    def save(self, tile: Tile[Run], training: TileTraining, in_background: bool = False) -> None:
         if (folder := self._folder) is None:
             return
         self.wait()
         self._saved_at = time.monotonic()
-        name, first, files = self._names[job], self._rows_saved, {}
+        name, first, files = self._names[tile], self._rows_saved, {}
         arrays = training.saved()
         # A row may still change until it is measured.
         coming = np.searchsorted(training.tile.records, training.step)
@@ -156,6 +159,12 @@ class Checkpoints:
         writing, self._writing = self._writing, None
         if writing is not None:
             writing.result()
+
+
+def _key(tile: Tile[Run]) -> str:
+    """Equal for tiles that compute the same numbers, bit for bit."""
+    machine = tile.devices[0].device_kind, len(tile.devices)
+    return digest([twins[0].id for twins in tile.twins], tile.places.shape, machine)
 
 
 def _rows(arrays: Arrays, start: int, stop: int | None) -> Arrays:

@@ -21,7 +21,9 @@ def add_collinear_columns(data: dict[str, dict[str, Any]], runs: Sequence[Run]) 
     """Gives each entry of the manifest's `data` the groups of its training rows."""
     for data_id, case in {run.labels["data_id"]: run.resolved.case for run in runs[::-1]}.items():
         if case and not case.in_parts and len(case.source.features) <= WIDEST:
-            rows = (case.split if case.fold is None else case.source.dataset.split()).train
+            rows = (
+                case.split if case.fold is None else case.source.dataset.split(None, case.intercept)
+            ).train
             data[data_id]["collinear"] = collinear_groups(
                 rows, case.source.features, case.intercept
             )

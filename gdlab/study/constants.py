@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from gdlab.config.formulas import Curve, Formula
+from gdlab.engine import hosts
 from gdlab.errors import InputError
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
@@ -12,40 +16,66 @@ from gdlab.study.cases import Case
 
 
 class Constants:
-    """`batch_size` and `steps` are set as they are resolved, in that order."""
+    """`size` counts the weights. The batch size, chances and steps are set once resolved."""
 
     def __init__(
-        self, case: Case | Design | None, loss: Loss | None, penalties: Mapping[str, Penalty] = {}
+        self,
+        case: Case | Design | None,
+        loss: Loss | None,
+        size: int,
+        penalties: Mapping[str, Penalty] = {},
     ) -> None:
-        self.case, self.loss, self.penalties = case, loss, penalties
+        self.case, self.loss, self.size, self.penalties = case, loss, size, penalties
         self.mu = penalties["l2"].numbers["strength"] if "l2" in penalties else 0.0
         self.steps = 0
         self.used: set[str] = set()  # the names that formulas have needed
         self.batch_size: int | None = None
+        self.chances: np.ndarray | None = None  # of each row, where they differ
 
     def __getitem__(self, name: str) -> float:
         self.used.add(name)
         if name in ("mu", "steps"):
             return getattr(self, name)
+        if name == "d":
+            return self.size
         if self.case is None or self.loss is None:
             raise InputError(f"an objective has no data to take {name} from. Write a number.")
         n = self.case.n
         if name == "n":
             return n
+        if name == "b":
+            return self.batch_size or n
+        if name == "Lb" and self.chances is not None:
+            # Of independent draws, each weighted by its chance.
+            worst = np.max(self._design.row_smoothness / (n * self.chances))
+            return self["L"] + (self._with_curvature(worst, name) - self["L"]) / self["b"]
         if name == "Lb":
             # The expected smoothness of a batch (Gower et al., "SGD: General Analysis", 2019).
             b = min(self.batch_size or n, n)
             if b in (1, n):
                 return self["L" if b == n else "Lmax"]
             return (n * (b - 1) * self["L"] + (n - b) * self["Lmax"]) / (b * (n - 1))
-        curvature = self.loss.curvature_bound()
+        if name == "L":
+            return self._with_curvature(self.case.largest_eigenvalue, name)
+        if name == "Lmax":
+            return self._with_curvature(self.case.largest_row, name)
+        if name == "Lmean":
+            total = np.array(self._design.row_smoothness.sum())
+            in_parts = isinstance(self.case, Case) and self.case.in_parts
+            return self._with_curvature((hosts.total(total) if in_parts else total) / n, name)
+        raise KeyError(name)
+
+    @property
+    def _design(self) -> Design:
+        assert self.case is not None
+        return self.case.design if isinstance(self.case, Case) else self.case
+
+    def _with_curvature(self, of_rows: Any, name: str) -> float:
+        """The objective's smoothness, from that of the rows alone."""
+        curvature = self.loss and self.loss.curvature_bound()
         if curvature is None:
             raise InputError(f"this loss has no bounded curvature, so no {name}. Write a number.")
-        if name == "L":
-            return curvature * self.case.largest_eigenvalue + self._penalties_curvature(name)
-        if name == "Lmax":
-            return curvature * self.case.largest_row + self._penalties_curvature(name)
-        raise KeyError(name)
+        return float(curvature * of_rows + self._penalties_curvature(name))
 
     def _penalties_curvature(self, name: str) -> float:
         smooth = [each for each in self.penalties.values() if each.smooth]

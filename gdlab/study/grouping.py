@@ -1,146 +1,99 @@
 """Sorts runs into groups that compile once, and those into tiles for the engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
+from gdlab.config.fields import word
+from gdlab.config.settings import measure_name
 from gdlab.engine import tiles
-from gdlab.engine.devices import Placement
 from gdlab.engine.groups import Form, Group, traits_of
-from gdlab.engine.sampling import Sampler
-from gdlab.engine.sweep import RunNumbers
-from gdlab.engine.tile_training import Tile
+from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
-from gdlab.study.cases import Case
-from gdlab.study.planning import digest
+from gdlab.results.conventions import FIXED_MEASURES, RESERVED_COLUMNS
+from gdlab.results.convergence import CLOCKS
+from gdlab.study.device_choice import devices_for
+from gdlab.study.planning import Planner
 from gdlab.study.runs import Resolved, Run
 from gdlab.study.templates import Own, Template, untraceable
 
-Twins = list[Run]  # runs of different seeds that are bound to be equal, and are trained once
+Twins = list[Run]
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """The runs of one tile. Its arrays are made only when its turn comes."""
-
-    group: Group
-    placement: Placement
-    devices: tuple[Any, ...]
-    twins: list[Twins]  # an entry for each run that is trained
-    places: np.ndarray  # (streams, runs): the index in `twins` of the run at each place of the tile
-    timed: bool
-
-    @property
-    def first(self) -> Resolved:
-        return self.twins[0][0].resolved
-
-    @property
-    def runs(self) -> list[Run]:
-        return [run for twins in self.twins for run in twins]
-
-    @property
-    def cases(self) -> list[Case | None]:
-        """One for each stream."""
-        return [self.twins[place][0].resolved.case for place in self.places[:, 0]]
-
-    @cached_property
-    def key(self) -> str:
-        """Equal for jobs that compute the same numbers, bit for bit."""
-        machine = jax.__version__, self.devices[0].device_kind, len(self.devices)
-        return digest([twins[0].id for twins in self.twins], self.places.shape, machine)
-
-    def tile(self, optima: Mapping[str, float]) -> Tile:
-        runs, group, first = [twins[0] for twins in self.twins], self.group, self.first
-        own = [run.resolved for run in runs]
-
-        def spread(values: Sequence[Any], dtype: Any = group.form.dtype) -> np.ndarray:
-            with np.errstate(over="ignore"):
-                return np.array(values, np.float64).astype(dtype)[self.places]
-
-        absent = group.penalties_with(0)
-        penalties = [jax.tree.leaves(absent | each.penalties) for each in own]
-        numbers = RunNumbers(
-            method=spread([each.numbers for each in own]),
-            seed=spread([run.seed for run in runs], np.uint32),
-            penalties=group.penalties.unflatten(map(spread, zip(*penalties, strict=True))),
-            optimum=spread([optima.get(run.id, np.nan) for run in runs]),
-            tolerance={k: spread([each.tolerance[k] for each in own]) for k in group.tolerances},
-        )
-        weights = spread([run.resolved.start(run.seed) for run in runs])
-        samplers = None
-        if group.batch_size is not None:
-            samplers = [sampler_of(runs[place]) for place in self.places[:, 0]]
-        records = first.setting.record.steps(first.steps, first.epoch)
-        return Tile(
-            group,
-            self.placement,
-            self.devices,
-            numbers,
-            weights,
-            samplers,
-            first.epoch,
-            records,
-            first.keeps_iterates,
-            self.timed,
-        )
+def plan(planner: Planner) -> tuple[list[Run], list[Tile[Run]]]:
+    """A study's runs, and the tiles that hold them."""
+    study, runs = planner.study, planner.runs()
+    planned = plan_tiles(runs, devices_for(study, runs), study.timed)
+    if study.select is not None:
+        firsts = {tile.group: tile.first.resolved for tile in planned}
+        own = (name for group, each in firsts.items() for name in _own_columns(group, each))
+        word(*dict.fromkeys([*FIXED_MEASURES, *own, *CLOCKS]))(study.select, "select")
+    return runs, planned
 
 
-def sampler_of(run: Run) -> Sampler:
-    resolved = run.resolved
-    assert resolved.case is not None and resolved.batch_size is not None
-    return Sampler(resolved.case.n, resolved.batch_size, resolved.sampling, run.seed)
+def _own_columns(group: Group, resolved: Resolved) -> tuple[str, ...]:
+    return *map(measure_name, resolved.setting.measures or ()), *traits_of(group).info
 
 
-def plan_jobs(runs: Sequence[Run], devices: tuple[Any, ...], timed: bool = False) -> list[Job]:
+def plan_tiles(
+    runs: Sequence[Run], devices: tuple[Any, ...], timed: bool = False
+) -> list[Tile[Run]]:
     """Tiles that hold every run, with those of one data set next to each other."""
     groups = groups_of(list(dict.fromkeys(run.resolved for run in runs)), devices)
-    # Within a batch the step counter and the recorded steps are shared.
-    batches: dict[Any, dict[Any, dict[Any, Twins]]] = {}
-    numbered: dict[Any, int] = {}
-    known: dict[Resolved, tuple[int, bool, bool]] = {}
+    # Runs that share a key share their step counter and their recorded steps.
+    in_step: dict[Any, dict[Any, dict[Any, Twins]]] = {}
+    known: dict[Resolved, tuple[dict[Any, dict[Any, Twins]], bool, bool]] = {}
     for run in runs:
         resolved, setting = run.resolved, run.resolved.setting
         if resolved not in known:
             group = groups[resolved]
             alone = timed or not tiles.can_stack(group.form, devices[0].platform)
-            key = (
-                group,
-                resolved.steps,
-                resolved.epoch,
-                setting.record,
-                resolved.case if alone else 0,
-            )
+            clock = resolved.steps, resolved.epoch, resolved.passes, setting.record
+            key = group, clock, resolved.chances is None, resolved.case if alone else 0
             drawn = group.batch_size is not None and resolved.sampling.random
-            random = traits_of(group).method.random or setting.model.init == "normal"
-            known[resolved] = numbered.setdefault(key, len(numbered)), drawn, random or timed
-        batch, drawn, random = known[resolved]
+            random = traits_of(group).method.random or resolved.starts_at_random
+            known[resolved] = in_step.setdefault(key, {}), drawn, random or timed
+        streams, drawn, random = known[resolved]
         stream = resolved.case, resolved.sampling, run.seed if drawn else None
-        streams = batches.setdefault(batch, {})
         streams.setdefault(stream, {}).setdefault((resolved, random and run.seed), []).append(run)
-    jobs = [
-        job
-        for (group, *_), batch in numbered.items()
-        for job in _jobs(group, batches[batch], devices, timed)
+    planned = [
+        tile
+        for (group, *_), streams in in_step.items()
+        for tile in _tiles(group, streams, devices, timed)
     ]
-    order = {case: i for i, case in enumerate(dict.fromkeys(job.first.case for job in jobs))}
-    return sorted(jobs, key=lambda job: order[job.first.case])
+    cases = dict.fromkeys(tile.first.resolved.case for tile in planned)
+    order = {case: i for i, case in enumerate(cases)}
+    return sorted(planned, key=lambda tile: order[tile.first.resolved.case])
 
 
-def _jobs(
+def _tiles(
     group: Group, streams: dict[Any, dict[Any, Twins]], devices: tuple[Any, ...], timed: bool
-) -> Iterator[Job]:
+) -> Iterator[Tile[Run]]:
     twins = [each for stream in streams.values() for each in stream.values()]
     counts = [len(stream) for stream in streams.values()]
     stacked = len({case for case, *_ in streams}) > 1
     shape, placement = tiles.choose_shape(group, [1] if timed else counts, stacked, devices)
+    first = twins[0][0].resolved
+    # Without extra passes, the steps alone spend exactly the budget.
+    passes = first.passes if traits_of(group).spends_more else None
+    records = first.setting.record.steps(first.steps, first.epoch, passes is not None)
     for numbers in tiles.cut(counts, shape):
         used, places = np.unique(numbers, return_inverse=True)
-        chosen = [twins[i] for i in used]
-        yield Job(group, placement, devices, chosen, places.reshape(numbers.shape), timed)
+        yield Tile(
+            group,
+            placement,
+            devices,
+            twins=[twins[i] for i in used],
+            places=places.reshape(numbers.shape),
+            epoch=first.epoch,
+            records=records,
+            passes=passes,
+            keeps_iterates=first.keeps_iterates,
+            timed=timed,
+        )
 
 
 def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dict[Resolved, Group]:
@@ -176,7 +129,7 @@ def _loose_group(resolved: Resolved, devices: tuple[Any, ...]) -> Group:
         resolved.template,
         len(resolved.numbers),
         resolved.batch_size,
-        jax.tree.structure(resolved.penalties.get("penalty")),
+        jax.tree.structure(resolved.posed.other_penalties),
         tolerances=tuple(resolved.tolerance),
         own_code=isinstance(resolved.template.function, Own),
     )
@@ -204,7 +157,7 @@ def _untraceable_slots(group: Group, resolved: Resolved) -> list[int]:
 def _checked(group: Group, resolved: Resolved) -> Group:
     method = resolved.setting.method
     try:
-        traits_of(group)
+        _check_info(traits_of(group).info, resolved)
     except InputError as error:
         error.args = (str(error).replace("this method", method.use, 1),)
         error.key = method.key + (f".{error.key}" if error.key else "")
@@ -215,3 +168,11 @@ def _checked(group: Group, resolved: Resolved) -> Group:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{method.use} cannot use these settings: {reason}", method.key) from None
     return group
+
+
+def _check_info(names: Sequence[str], resolved: Resolved) -> None:
+    taken = RESERVED_COLUMNS | set(map(measure_name, resolved.setting.measures or ()))
+    for name in names:
+        if name in taken or not name.isidentifier():
+            advice = 'Choose another, such as "step_size".'
+            raise InputError(f"a step's info cannot be named {name!r}. {advice}", "use")

@@ -38,15 +38,22 @@ def manifest(
         "device_count": len(devices),
         "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
+        **asked_for(planner),
+        "data": data,
+        "checks": checks,
+        "notes": list(planner.notes),
+    }
+
+
+def asked_for(planner: Planner) -> dict[str, Any]:
+    """The part that grows when `tune` widens a grid."""
+    return {
         "sources": sorted({each["source"] for each in planner.labels()} - {""}),
         "last_command": {
             "setting_id": sorted({each["setting_id"] for each in planner.labels()}),
             "problem_id": sorted({each["problem_id"] for each in planner.labels()}),
             "seed": list(planner.study.seeds),
         },
-        "data": data,
-        "checks": checks,
-        "notes": list(planner.notes),
     }
 
 

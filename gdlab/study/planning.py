@@ -11,11 +11,15 @@ from gdlab.config.settings import Setting
 from gdlab.config.study import Study
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
-from gdlab.results.conventions import MODEL_KEYS, penalty_keys
+from gdlab.results.store import Stored
 from gdlab.study.cases import Case, DataCache, DataSource
 from gdlab.study.conditioning import Conditioner
-from gdlab.study.identity.identities import Identities
+from gdlab.study.constants import Constants
+from gdlab.study.identity.problem_code import ProblemCode
+from gdlab.study.identity.run_code import RunCode
+from gdlab.study.posing import pose, problem_keys
 from gdlab.study.runs import Resolved, Run, resolve
+from gdlab.study.tuning import Tuner
 
 MAX_RESULT_ROWS = 100_000_000
 
@@ -32,19 +36,21 @@ class Planner:
         self.study, self._arrays, self._row_weights = study, arrays, row_weights
         self.notes: list[str] = []  # for the summary
         self.sources: dict[str, DataSource] = {}  # the first of each data_id
-        self._cache, self._identities = DataCache(), Identities()
-        self._conditioner = Conditioner()
+        self._cache, self._problem_code, self._run_code = DataCache(), ProblemCode(), RunCode()
+        self._conditioner, self.tuner = Conditioner(), Tuner()
         self._loaded: dict[tuple[int, int], DataSource] = {}
         self._cases: dict[tuple[DataSource, int | None, bool, str], Case] = {}
         self._labels: dict[int, dict[str, Any]] = {}
         self._problems: dict[tuple[int, int], tuple[str, str]] = {}
 
-    def runs(self) -> list[Run]:
-        """Every setting for every seed and fold, in the config's order."""
+    def runs(self, wanted: Sequence[Setting] | None = None) -> list[Run]:
+        """Each setting for every seed and fold, in order. By default those are the config's."""
+        if wanted is None:
+            wanted = self.tuner.first_settings(self.study.settings, self._first_constants)
         by_data: dict[int, list[Setting]] = {}
-        for setting in self.study.settings:
+        for setting in wanted:
             by_data.setdefault(id(setting.data), []).append(setting)
-        made: dict[int, list[Run]] = {id(setting): [] for setting in self.study.settings}
+        made: dict[int, list[Run]] = {id(setting): [] for setting in wanted}
         rows = 0
         # Data on the outside, so that each split is made once however few the cache holds.
         for settings in by_data.values():
@@ -62,6 +68,12 @@ class Planner:
         # Two functions of one name that trace alike are one setting.
         return list({run.id: run for runs in made.values() for run in runs}.values())
 
+    def widened(self, stored: Stored) -> list[Run]:
+        """The runs that `learning_rate: tune` asks for next, given the results so far."""
+        return self.runs(
+            self.tuner.widened(stored, lambda each: self._labels[id(each)]["setting_id"])
+        )
+
     def refit(self, run: Run) -> Run:
         """The same setting and seed on all training rows."""
         return next(self._named(self._resolve(run.resolved.setting, run.seed, None), [run.seed]))
@@ -70,11 +82,21 @@ class Planner:
         """Of each setting that has been planned."""
         return self._labels.values()
 
+    def _first_constants(self, setting: Setting) -> Constants:
+        fold = 0 if setting.data and setting.data.folds else None
+        return self._resolve(setting, self.study.seeds[0], fold).constants
+
     def _sharing_data(self, spec: DataSpec | None) -> list[Sequence[int]]:
         seeds = self.study.seeds
         return [[seed] for seed in seeds] if spec and spec.generator else [seeds]
 
     def _resolve(self, setting: Setting, seed: int, fold: int | None) -> Resolved:
+        if case := self._case(setting, seed, fold):
+            setting = self._conditioner.set_up(setting, case)
+        posed = pose(setting.model, setting.dtype, case, self._problem_code)
+        return resolve(setting, posed, self._run_code)
+
+    def _case(self, setting: Setting, seed: int, fold: int | None) -> Case | None:
         model = setting.model
         generated = setting.data is not None and setting.data.generator is not None
         if self._row_weights is not None and (generated or model.objective is not None):
@@ -85,12 +107,11 @@ class Planner:
                 raise InputError(
                     "an objective takes the place of data; give one.", "model.objective"
                 )
-            return resolve(setting, None, self._identities)
+            return None
         key = self._source(setting.data, seed), fold, model.intercept, model.reduction
         if key not in self._cases:
             self._cases[key] = self.case_type(*key)
-        case = self._cases[key]
-        return resolve(self._conditioner.set_up(setting, case), case, self._identities)
+        return self._cases[key]
 
     def _source(self, spec: DataSpec | None, seed: int) -> DataSource:
         key = id(spec), seed if spec and spec.generator else 0
@@ -111,7 +132,7 @@ class Planner:
         if id(setting) not in self._labels:
             data_id, problem_id = self._problem(resolved)
             written = setting.written
-            code = resolved.problem_code + resolved.method_code
+            code = resolved.posed.code + resolved.code
             name, source = setting.method.name, digest(code) if any(code) else ""
             self._labels[id(setting)] = {
                 "method": name,
@@ -132,8 +153,7 @@ class Planner:
             data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
             if resolved.case:
                 self.sources.setdefault(data_id, resolved.case.source)
-            code = [*resolved.problem_code, *([k, written[k]] for k in penalty_keys(written))]
-            problem_id = digest(data_id, [written.get(name) for name in MODEL_KEYS], code)
+            problem_id = digest(data_id, *problem_keys(written, resolved.posed.code))
             self._problems[key] = data_id, problem_id
         return self._problems[key]
 

@@ -7,9 +7,9 @@ from gdlab import words
 from gdlab.config.study import Study
 from gdlab.engine.devices import numerics
 from gdlab.engine.groups import traits_of
+from gdlab.engine.tiles import Tile
 from gdlab.results import labels
-from gdlab.study.device_choice import devices_for
-from gdlab.study.grouping import Job, plan_jobs
+from gdlab.study.grouping import plan
 from gdlab.study.planning import Planner
 from gdlab.study.runs import Run
 
@@ -19,20 +19,19 @@ MOST_LISTED = 40
 def dry_run(study: Study) -> str:
     """The runs, compiled groups and memory that a study asks for. Nothing is trained."""
     with study.in_use(), numerics():
-        runs = Planner(study).runs()
-        return _preview(study.name, runs, plan_jobs(runs, devices_for(study, runs), study.timed))
+        return _preview(study.name, *plan(Planner(study)))
 
 
-def _preview(name: str, runs: Sequence[Run], jobs: Sequence[Job]) -> str:
-    programs: dict[Any, list[Job]] = {}
-    for job in jobs:
-        programs.setdefault((job.group, job.placement, job.places.shape), []).append(job)
-    devices = jobs[0].devices
+def _preview(name: str, runs: Sequence[Run], tiles: Sequence[Tile[Run]]) -> str:
+    programs: dict[Any, list[Tile[Run]]] = {}
+    for tile in tiles:
+        programs.setdefault((tile.group, tile.placement, tile.places.shape), []).append(tile)
+    devices = tiles[0].devices
     lines = [
         f"{name}: {words.count(len(runs), 'run')} in "
         f"{words.count(len(programs), 'compiled group')}, on "
         f"{words.count(len(devices), f'{devices[0].platform} device')}.",
-        f"Memory: about {_size(max(map(_bytes, jobs)))} for data and runs, besides the tables.",
+        f"Memory: about {_size(max(map(_bytes, tiles)))} for data and runs, besides the tables.",
         "",
         "Groups:",
         *_listed([_group(own) for own in programs.values()], len(programs)),
@@ -49,14 +48,14 @@ def _listed(lines: list[str], total: int) -> list[str]:
     return [f"  {line}" for line in lines[:MOST_LISTED] + more]
 
 
-def _group(jobs: list[Job]) -> str:
-    job, form = jobs[0], jobs[0].group.form
-    names = ", ".join(dict.fromkeys(run.labels["method"] for each in jobs for run in each.runs))
-    batch = f"batches of {job.group.batch_size:,}" if job.group.batch_size else "all rows"
+def _group(tiles: list[Tile[Run]]) -> str:
+    tile, form = tiles[0], tiles[0].group.form
+    names = ", ".join(dict.fromkeys(run.labels["method"] for each in tiles for run in each.runs))
+    batch = f"batches of {tile.group.batch_size:,}" if tile.group.batch_size else "all rows"
     storage = f"{'sparse' if form.sparse else 'dense'} " if form.layout else ""
     return (
-        f"{names}: {words.count(sum(len(each.runs) for each in jobs), 'run')}, {batch}, "
-        f"{storage}{form.dtype}, {job.places.size:,} at a time in {_size(_bytes(job))}"
+        f"{names}: {words.count(sum(len(each.runs) for each in tiles), 'run')}, {batch}, "
+        f"{storage}{form.dtype}, {tile.places.size:,} at a time in {_size(_bytes(tile))}"
     )
 
 
@@ -72,12 +71,12 @@ def _run(run: Run, keys: list[str]) -> str:
     return f"{run.id}  {run.labels['method']}  {', '.join(filter(None, parts))}"
 
 
-def _bytes(job: Job) -> int:
-    copies = len(job.places) if job.placement.stacked else 1
+def _bytes(tile: Tile[Run]) -> int:
+    copies = len(tile.places) if tile.placement.stacked else 1
     # The data is held as it was read and as it is trained on.
     return (
-        2 * copies * job.group.form.data_bytes
-        + job.places.size * traits_of(job.group).bytes_per_run
+        2 * copies * tile.group.form.data_bytes
+        + tile.places.size * traits_of(tile.group).bytes_per_run
     )
 
 

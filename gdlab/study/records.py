@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdlab.engine.curves import Curves
+from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.model.design import Units
 from gdlab.results.conventions import RESULT_COLUMNS
-from gdlab.study.grouping import Job, sampler_of
 from gdlab.study.runs import Resolved, Run
 
 
 class Outcome(NamedTuple):
-    job: Job
+    tile: Tile[Run]
     curves: Curves
     done: bool
 
@@ -69,26 +69,29 @@ def records_of(
     places = {
         run.id: (outcome, line)
         for outcome in outcomes
-        for twins, line in zip(outcome.job.twins, _first_lines(outcome.job), strict=True)
+        for twins, line in zip(outcome.tile.twins, _first_lines(outcome.tile), strict=True)
         for run in twins
         if outcome.curves.length[line]
     }
     begun = [run for run in runs if run.id in places]
     one_of_each = {run.resolved: run for run in begun}
-    settings = {each: _setting_record(run, smoothness) for each, run in one_of_each.items()}
+    settings = {
+        each: _setting_record(run, places[run.id][0].curves.columns, smoothness)
+        for each, run in one_of_each.items()
+    }
     return [_run_record(run, settings[run.resolved], *places[run.id]) for run in begun]
 
 
-def _first_lines(job: Job) -> list[int]:
-    """Where each of the job's trained runs is in its curves. A tile may hold one more than once."""
-    return np.unique(job.places, return_index=True)[1].tolist()
+def _first_lines(tile: Tile[Run]) -> list[int]:
+    """Where each trained run is in the tile's curves. A tile may hold one more than once."""
+    return np.unique(tile.places, return_index=True)[1].tolist()
 
 
 def _run_record(run: Run, setting: SettingRecord, outcome: Outcome, line: int) -> RunRecord:
     curves, resolved = outcome.curves, run.resolved
     own = line, slice(curves.length[line])
     step = curves.step[own]
-    passes = step if resolved.batch_size is None else sampler_of(run).passes(step)
+    passes = step if resolved.batch_size is None else run.sampler().passes(step)
     return RunRecord(
         id=run.id,
         seed=run.seed,
@@ -99,7 +102,7 @@ def _run_record(run: Run, setting: SettingRecord, outcome: Outcome, line: int) -
         step=step,
         passes=curves.extra_passes[own] + passes,
         measures=curves.measures[own],
-        seconds=curves.seconds[own] if outcome.job.timed else None,
+        seconds=curves.seconds[own] if outcome.tile.timed else None,
         iterates=curves.iterates[own] if resolved.keeps_iterates else None,
     )
 
@@ -112,7 +115,7 @@ def _status(outcome: Outcome, line: int) -> str:
     return "converged" if outcome.curves.converged[line] else "finished"
 
 
-def _setting_record(run: Run, smoothness: bool) -> SettingRecord:
+def _setting_record(run: Run, measures: tuple[str, ...], smoothness: bool) -> SettingRecord:
     resolved, case = run.resolved, run.resolved.case
     if case is None:
         features = tuple(f"w{i}" for i in range(resolved.weights_shape[0]))
@@ -120,7 +123,7 @@ def _setting_record(run: Run, smoothness: bool) -> SettingRecord:
     else:
         names = WeightNames(case.source.features, case.source.classes, case.intercept)
         units = case.units
-    return SettingRecord(_columns(run, smoothness), resolved.form.columns, names, units)
+    return SettingRecord(_columns(run, smoothness), measures, names, units)
 
 
 def _columns(run: Run, smoothness: bool) -> dict[str, Any]:
@@ -128,7 +131,10 @@ def _columns(run: Run, smoothness: bool) -> dict[str, Any]:
     written = {k: str(v) if type(v) is list else v for k, v in resolved.setting.written.items()}
     constants = {"n": case and case.n, "mu": resolved.l2, **_smoothness(resolved, smoothness)}
     own = run.labels | {"fold": case and case.fold} | constants
-    renamed, settings = _renamed((*resolved.form.columns, *own)), written | resolved.columns
+    if "passes" in written:  # the column of that name has what the run spent
+        written["budget.passes"] = resolved.passes
+        del written["passes"]
+    renamed, settings = _renamed(tuple(own)), written | resolved.columns
     return {renamed.get(name, name): value for name, value in settings.items()} | own
 
 

@@ -9,23 +9,22 @@ import jax
 import numpy as np
 
 from gdlab.config import formulas
-from gdlab.config.arguments import check_penalty_arguments
-from gdlab.config.settings import Call, MethodSpec, Setting, Value, argument_column, measure_name
-from gdlab.engine.budget import usable_batch_size, whole_steps
+from gdlab.config.settings import MethodSpec, Setting, Value, argument_column, measure_name
+from gdlab.engine.budget import steps_for_passes, usable_batch_size, whole_steps
 from gdlab.engine.groups import Form
-from gdlab.engine.measures import Measure, builtin_measure
-from gdlab.engine.sampling import Sampling, as_sampling, normal_start, steps_per_epoch
+from gdlab.engine.measures import AGAINST_THE_OPTIMUM, Measure, builtin_measure
+from gdlab.engine.sampling import Sampler, Sampling, as_sampling, steps_per_epoch
 from gdlab.errors import InputError, unknown_name
 from gdlab.methods import METHODS, Builtin
-from gdlab.model.losses import builtin_loss, check_classes
-from gdlab.model.penalties import Penalty, as_penalty, check_one_proximal, of_strengths
-from gdlab.results.conventions import FIXED_MEASURES, PENALTY_KEY, RESERVED_COLUMNS
+from gdlab.model.penalties import Penalty
+from gdlab.results.conventions import FIXED_MEASURES, RESERVED_COLUMNS
 from gdlab.study.cases import Case
 from gdlab.study.conditioning import is_preconditioned
-from gdlab.study.constants import Constants, ModelConstants
+from gdlab.study.constants import Constants
 from gdlab.study.identity import revisions
-from gdlab.study.identity.identities import Identities
+from gdlab.study.identity.run_code import RunCode
 from gdlab.study.identity.stand_in import StandInRun
+from gdlab.study.posing import Posed
 from gdlab.study.templates import Template, TemplateMaker
 
 # Paths of this few weights can be drawn, and cost next to nothing to keep.
@@ -37,21 +36,28 @@ class Resolved:
     """What the runs of all seeds share."""
 
     setting: Setting
-    case: Case | None  # None under model.objective
-    form: Form  # without the layouts, which depend on the devices
+    posed: Posed
+    form: Form  # the problem's, with the measures
     constants: Constants
-    penalties: dict[str, Penalty]  # without those of strength 0
     sampling: Sampling
+    chances: np.ndarray | None  # of each row, where they differ
     batch_size: int | None
     epoch: int  # its steps
-    steps: int
+    steps: int  # the most, under a budget of passes
+    passes: float | None
     tolerance: dict[str, float]
     template: Template
     numbers: tuple[int | float, ...]
     columns: dict[str, Any]  # the resolved values, for the runs table
-    # What the config's text does not settle about the problem, and about the method.
-    problem_code: list[str]
-    method_code: list[str]
+    code: list[str]  # what the config's text does not settle about the method
+
+    @property
+    def case(self) -> Case | None:
+        return self.posed.case
+
+    @property
+    def penalties(self) -> dict[str, Penalty]:
+        return self.posed.penalties
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
@@ -59,30 +65,28 @@ class Resolved:
 
     @property
     def l2(self) -> float:
-        return self.columns["l2"]
+        return self.posed.columns["l2"]
 
     @property
     def l1(self) -> float:
-        return self.columns["l1"]
+        return self.posed.columns["l1"]
 
     @property
     def keeps_iterates(self) -> bool:
         return self.setting.record.weights or math.prod(self.weights_shape) <= FEW_WEIGHTS
 
+    @property
+    def starts_at_random(self) -> bool:
+        return self.posed.is_random(self._init)
+
     def start(self, seed: int) -> np.ndarray:
         """The first weights, as trained."""
+        return self.posed.first_weights(self._init, seed)
+
+    @property
+    def _init(self) -> Any:
         builtin = _builtin(self.setting.method)
-        init = (builtin and builtin.start) or self.setting.model.init
-        if init == "zeros":
-            return np.zeros(self.weights_shape)
-        if init == "normal":
-            return normal_start(seed, self.weights_shape)
-        if self.case is None:
-            return np.array(init, np.float64)
-        if init == "least_squares":
-            return self.case.least_squares
-        by_class = np.reshape(init, (-1, self.weights_shape[0])).T
-        return self.case.units.to_trained(by_class).reshape(self.weights_shape)
+        return (builtin and builtin.start) or self.setting.model.init
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,38 +96,33 @@ class Run:
     seed: int
     labels: dict[str, Any]  # the runs table's columns that name its setting, problem and data
 
+    def sampler(self) -> Sampler:
+        own = self.resolved
+        assert own.case is not None and own.batch_size is not None
+        return Sampler(own.case.n, own.batch_size, own.sampling, self.seed, own.chances)
 
-def resolve(setting: Setting, case: Case | None, identities: Identities) -> Resolved:
-    model, method = setting.model, setting.method
-    form, problem_code = _problem(setting, case, identities)
-    of_model = ModelConstants(case, form.loss)
-    l2 = of_model.mu = of_model.number(model.l2)
-    l1 = of_model.number(model.l1) if model.l1 else 0.0
-    penalties = of_strengths({name: x for name, x in {"l2": l2, "l1": l1}.items() if x})
-    columns: dict[str, Any] = {"l2": l2, "l1": l1}
-    if model.penalty:
-        penalties["penalty"], code = _penalty(model.penalty, form, of_model, identities)
-        columns |= {f"{PENALTY_KEY}.{k}": x for k, x in penalties["penalty"].numbers.items()}
-        problem_code += code
-    check_one_proximal(penalties)
-    problem_code += [revisions.WEIGHTED_PENALTY] * of_model.weighted
 
-    constants = Constants(case, form.loss, penalties)
-    constants.used |= of_model.used
+def resolve(setting: Setting, posed: Posed, identities: RunCode) -> Resolved:
+    method, case, form, penalties = setting.method, posed.case, posed.form, posed.penalties
+    constants = Constants(case, form.loss, form.size, penalties)
+    constants.used |= posed.constants_used
     builtin = _builtin(method)
     sampling, batch_size, sampling_code = _batches(method, builtin, constants, identities)
     constants.batch_size = batch_size
     epoch = steps_per_epoch(case.n if case else 1, batch_size)
-    steps = constants.steps = _steps(setting, constants, epoch)
+    passes = None if setting.passes is None else constants.number(setting.passes)
+    steps = constants.steps = _steps(setting, constants, epoch, passes, sampling)
     tolerance = {k: constants.number(v, -math.inf) for k, v in sorted(setting.tolerance.items())}
-    columns |= {"batch_size": batch_size or (case and case.n), "steps": steps}
+    columns = posed.columns | {"batch_size": batch_size or (case and case.n), "steps": steps}
     columns |= {"epochs": steps / epoch} | {f"tolerance.{k}": x for k, x in tolerance.items()}
 
     maker = TemplateMaker(constants, method.key)
     build = builtin.build if builtin else method.function
     template = maker.template(build, _arguments(method, builtin))
-    others = jax.tree.structure({k: x for k, x in penalties.items() if k not in ("l2", "l1")})
-    stand_in = StandInRun(form, batch_size, bool(l2), bool(l1), case.n if case else 0, others)
+    others = jax.tree.structure(posed.other_penalties)
+    stand_in = StandInRun(
+        form, batch_size, "l2" in penalties, "l1" in penalties, case.n if case else 0, others
+    )
     template, method_code = identities.method(template, maker, stand_in)
     measures, measure_code = _measures(setting, stand_in, identities)
     method_code = [*method_code, *(revisions.of_builtin(method.use) if builtin else [])]
@@ -131,47 +130,25 @@ def resolve(setting: Setting, case: Case | None, identities: Identities) -> Reso
     own = {argument_column(name): value for name, value in maker.columns.items()}
     return Resolved(
         setting=setting,
-        case=case,
+        posed=posed,
         form=replace(form, measures=measures) if measures else form,
         constants=constants,
-        penalties=penalties,
         sampling=sampling,
+        chances=constants.chances,
         batch_size=batch_size,
         epoch=epoch,
         steps=steps,
+        passes=passes,
         tolerance=tolerance,
         template=template,
         numbers=tuple(maker.numbers),
         columns={"learning_rate": math.nan, **own, **columns},
-        problem_code=problem_code,
-        method_code=method_code + sampling_code + measure_code,
+        code=method_code + sampling_code + measure_code,
     )
 
 
-def _penalty(
-    call: Call, form: Form, constants: Constants, identities: Identities
-) -> tuple[Penalty, list[str]]:
-    """With its numbers, and the digest of the user's code in it."""
-    use = call.function
-    penalty = as_penalty(use if isinstance(use, str) else use.load())
-    written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
-    numbers = penalty.numbers | {k: constants.number(x, -math.inf) for k, x in written.items()}
-    check_penalty_arguments(penalty.with_numbers(**numbers))
-    if any(map(np.ndim, numbers.values())):
-        raise InputError("a penalty's numbers are scalars here. Close over an array.", PENALTY_KEY)
-    if isinstance(use, str):
-        return penalty.with_numbers(**numbers), []
-    penalty, digest = identities.penalty(use, numbers, form)
-    # Neither the config's text nor the trace shows these.
-    curvature = penalty.curvature and float(penalty.curvature(**numbers))
-    unwritten = {k: float(x) for k, x in numbers.items() if k not in written}
-    return penalty.with_numbers(**numbers), [
-        f"{digest} {unwritten} {curvature} {penalty.ignores_zeros}"
-    ]
-
-
 def _measures(
-    setting: Setting, stand_in: StandInRun, identities: Identities
+    setting: Setting, stand_in: StandInRun, identities: RunCode
 ) -> tuple[tuple[tuple[str, Measure], ...], list[str]]:
     """Those beyond every run's, by name, and the digests of the user's."""
     named: dict[str, Measure] = {}
@@ -179,7 +156,11 @@ def _measures(
     for each in dict.fromkeys(setting.measures or ()):
         name = measure_name(each)
         if isinstance(each, str):
-            named |= {} if each in FIXED_MEASURES else {name: builtin_measure(each)}
+            named |= (
+                {}
+                if each in (*FIXED_MEASURES, *AGAINST_THE_OPTIMUM)
+                else {name: builtin_measure(each)}
+            )
             continue
         if name in named or name in RESERVED_COLUMNS or not name.isidentifier():
             advice = "A measure's column has its function's name, so define it with another."
@@ -187,27 +168,6 @@ def _measures(
         named[name], digest = identities.measure(each, stand_in)
         code.append(digest)
     return tuple(named.items()), code
-
-
-def _problem(setting: Setting, case: Case | None, identities: Identities) -> tuple[Form, list[str]]:
-    """Its form without the layouts, and the digest of the user's code in it."""
-    model = setting.model
-    if case is None:
-        assert model.objective is not None
-        function, digest = identities.objective(model.objective, len(model.init))
-        return Form((len(model.init),), setting.dtype, function=function), [digest]
-    shape = case.weights_shape
-    if not isinstance(model.init, str) and len(model.init) != math.prod(shape):
-        order = ", the intercept first" * case.intercept + ", class by class" * (len(shape) > 1)
-        message = f"expected {math.prod(shape)} weights{order}, not {len(model.init)}."
-        raise InputError(message, "model.init")
-    classes = math.prod(shape[1:])
-    if isinstance(model.loss, str):
-        loss, code = builtin_loss(model.loss, classes), list[str]()
-    else:
-        loss, code = identities.loss(model.loss)
-    check_classes(model.loss, classes)
-    return Form(shape, setting.dtype, loss=loss, intercept=case.intercept), code
 
 
 def _builtin(method: MethodSpec) -> Builtin | None:
@@ -222,7 +182,7 @@ def _builtin(method: MethodSpec) -> Builtin | None:
 
 
 def _batches(
-    method: MethodSpec, builtin: Builtin | None, constants: Constants, identities: Identities
+    method: MethodSpec, builtin: Builtin | None, constants: Constants, identities: RunCode
 ) -> tuple[Sampling, int | None, list[str]]:
     """The sampling, the batch size, and the digest of a sampling that is the user's."""
     given = method.sampling
@@ -234,17 +194,25 @@ def _batches(
         raise InputError("an objective has no rows to draw batches from.", key)
     size, n = math.floor(constants.number(written, 1)), constants.case.n
     size = usable_batch_size(size, n, sampling.full_batches, key)
-    if isinstance(given, str):
-        return sampling, size, []
     try:
-        sampling, digest = identities.sampling(given, n, size)
+        if sampling.chances:
+            constants.chances = identities.chances(sampling, constants.case)
+        if isinstance(given, str):
+            return sampling, size, []
+        sampling, digest = identities.sampling(given, n, size, constants.chances)
     except InputError as error:
         error.key = f"{method.key}.sampling"
         raise
     return sampling, size, [digest]
 
 
-def _steps(setting: Setting, constants: Constants, epoch: int) -> int:
+def _steps(
+    setting: Setting, constants: Constants, epoch: int, passes: float | None, sampling: Sampling
+) -> int:
+    if passes is not None:
+        n = constants.case.n if constants.case else 1
+        steps = steps_for_passes(passes, n, constants.batch_size, sampling.full_batches)
+        return whole_steps(steps, "passes")
     if setting.steps is not None:
         return whole_steps(constants.number(setting.steps), "steps")
     assert setting.epochs is not None

@@ -6,13 +6,13 @@ from typing import Any
 
 from gdlab.config.study import Study
 from gdlab.engine.devices import numerics
+from gdlab.errors import InputError
 from gdlab.report.results import Results
 from gdlab.results import store
 from gdlab.study import driving
 from gdlab.study.check_first import check_before_training
 from gdlab.study.checkpoints import Checkpoints
-from gdlab.study.device_choice import devices_for
-from gdlab.study.grouping import plan_jobs
+from gdlab.study.grouping import plan
 from gdlab.study.judging.gaps import Findings, with_findings
 from gdlab.study.judging.optima import Optima
 from gdlab.study.judging.stalls import Ends
@@ -42,13 +42,13 @@ def fit_once(study: Study, data: Any, row_weights: Any) -> tuple[Fit, Resolved]:
     """Trains the study's one run, and judges where it ended."""
     with study.in_use(), numerics():
         planner, optima = Planner(study, data, row_weights), Optima(gap=False)
-        runs = planner.runs()
-        devices = devices_for(study, runs)
-        jobs = plan_jobs(runs, devices)
-        about = manifest(planner, devices, check_before_training(jobs))
+        runs, tiles = plan(planner)
+        if len(runs) > 1:
+            raise InputError("the estimator trains one run. Tune it with GridSearchCV.")
+        about = manifest(planner, tiles[0].devices, check_before_training(tiles))
         with deferred_interrupts() as stop:
-            known = optima.before_training(jobs, stop)
-            outcomes = driving.train_jobs(jobs, known, Checkpoints(None), stop, lambda done: None)
+            known = optima.before_training(tiles, stop)
+            outcomes = driving.train_tiles(tiles, known, Checkpoints(None), stop, lambda done: None)
             if stop.is_set():
                 raise KeyboardInterrupt
             (record,) = records_of(runs, outcomes, smoothness=False)

@@ -1,6 +1,7 @@
 """Turns the records of runs into the result tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,19 @@ def _curves(records: Sequence[RunRecord]) -> dict[str, np.ndarray]:
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(each, name) for each in records])
 
-    step, names = joined("step"), records[0].setting.measures
-    measured = dict(zip(names, np.ascontiguousarray(joined("measures").T), strict=True))
+    def measures_of(alike: Iterable[RunRecord], names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        values = np.concatenate([each.measures for each in alike])
+        return dict(zip(names, np.ascontiguousarray(values.T), strict=True))
+
+    # Methods differ in their info, which is empty for the others.
+    parts = [
+        measures_of(own, names) for names, own in groupby(records, lambda r: r.setting.measures)
+    ]
+    step, names = joined("step"), dict.fromkeys(name for part in parts for name in part)
+    measured = {
+        name: np.concatenate([part.get(name, part["objective"] * np.nan) for part in parts])
+        for name in names
+    }
     measured["gap"] = np.full(len(step), np.nan)
     columns = {"step": step, "passes": joined("passes")}
     columns |= {name: measured[name] for name in (*FIXED_MEASURES, *names)}
@@ -54,7 +66,11 @@ def _runs(records: Sequence[RunRecord], last: dict[str, np.ndarray]) -> pd.DataF
     codes = np.array([places.setdefault(each.setting, len(places)) for each in records])
     rows = [setting.columns for setting in places]
     names = dict.fromkeys(name for row in rows for name in row)
-    settings = {name: _column([row.get(name) for row in rows], codes) for name in names}
+    settings = {
+        # A user's argument may have the name of a measure, or of some method's info.
+        f"method.{name}" if name in last else name: _column([row.get(name) for row in rows], codes)
+        for name in names
+    }
     first = {
         "run_id": [each.id for each in records],
         "method": settings.pop("method"),
@@ -100,6 +116,7 @@ class _Names:
         features = [INTERCEPT] * names.intercept + list(names.features)
         # Of two classes, only the positive one has weights.
         classes = [str(each) for each in names.classes[-1 if len(names.classes) <= 2 else 0 :]]
+        classes = classes or [""]  # labels that are numbers
         count = len(classes) * len(features)
         label, feature = np.divmod(np.arange(count, dtype=np.int32), len(features))
         places = np.stack([feature + len(self.features), label + len(self.classes)])

@@ -21,7 +21,7 @@ from gdlab.methods.base import Method
 from gdlab.study.constants import Constants
 from gdlab.study.identity.user_code import Code
 
-METHOD_KEYS = ("use", "name", "batch_size", "sampling", "steps", "epochs", "tolerance")
+METHOD_KEYS = ("use", "name", "batch_size", "sampling", "steps", "epochs", "passes", "tolerance")
 _RATE_RULE = "A step size is finite and not negative."
 
 Fixed = tuple[tuple[int, int | float], ...]  # slots, and the numbers that are compiled into them

@@ -16,7 +16,7 @@ from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
-from gdlab.model.penalties import of_strengths
+from gdlab.model.penalties import penalties_of
 from gdlab.model.problem import Problem
 from gdlab.verify import losses
 from gdlab.verify.diagnosis import Clues, diagnosed
@@ -77,9 +77,7 @@ class DataProblem:
     def checks(self, problem: Problem, points: Sequence[ProbePoint], l2: float) -> list[Check]:
         """`problem` holds the same rows on a device."""
         reference, dtype = self.reference, self.form.dtype
-        problem = replace(
-            problem, penalties=of_strengths({"l2": np.array(l2, dtype)} if l2 else {})
-        )
+        problem = replace(problem, penalties=penalties_of(np.array(l2, dtype)))
         rng = np.random.default_rng(1)
         lines = [(point, reference.random(rng, 1)) for point in points]
         on_device = [(point.weights.astype(dtype), v.astype(dtype)) for point, v in lines]

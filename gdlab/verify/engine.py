@@ -17,7 +17,8 @@ from gdlab.engine import tiles
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import fetch
 from gdlab.engine.sampling import Sampler, steps_per_epoch
-from gdlab.engine.tile_training import Tile, TileTraining
+from gdlab.engine.tile_training import TileTraining
+from gdlab.engine.tiles import Tile
 from gdlab.methods.base import Method, Step, Turn
 from gdlab.methods.gradient import gd
 from gdlab.model.problem import Problem
@@ -49,13 +50,9 @@ def _lazy(numbers: Array) -> Method:
     return gd(numbers[0])
 
 
-class _Unmeasured(TileTraining):
-    measured = False
-
-
 def _trained(tile: Tile, data: DeviceData, measured: bool = False) -> TileTraining:
-    training = (TileTraining if measured else _Unmeasured)(replace(tile, timed=False), data)
-    training.pace = training.total + 1
+    training = TileTraining(replace(tile, timed=False, passes=None), data, measured=measured)
+    training.pace = tile.total + 1
     while not training.done:
         training.advance()
     return training
@@ -86,7 +83,10 @@ def reshaped(tile: Tile, runs: int, n: int, batch_size: int | None) -> Tile:
     )
     samplers = [Sampler(n, batch_size, "reshuffle", 0)] * shape[0] if batch_size else None
     epoch = steps_per_epoch(n, batch_size)
-    return Tile(group, placement, tile.devices, numbers, weights, samplers, epoch, tile.records)
+    reshaped = Tile(
+        group, placement, tile.devices, tile.twins, np.zeros(shape, int), epoch, tile.records
+    )
+    return replace(reshaped, numbers=numbers, weights=weights, samplers=samplers)
 
 
 def _probing(tile: Tile, build: Callable[[Array], Method]) -> Tile:
@@ -145,7 +145,7 @@ def check_tile(
         # All batch sizes share the program that measures, so once is enough.
         training = _trained(probed, data, measured=size is None)
         means = fetch(training.progress.state) / tile.epoch
-        measures = training.curves.measures[:, 0].reshape(*training.grid, -1)
+        measures = training.curves.measures[:, 0].reshape(*tile.places.shape, -1)
         for place, point in chosen.items():
             own, l2 = subjects[place[0]], float(_l2(tile)[place])
             gradients.append((probe := own.gradient(point, l2), means[place], l2))

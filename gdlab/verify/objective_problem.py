@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from gdlab.engine.groups import Form
-from gdlab.model.penalties import of_strengths
+from gdlab.model.penalties import penalties_of
 from gdlab.model.problem import Problem
 from gdlab.verify.diagnosis import Clues, diagnosed
 from gdlab.verify.forward import NO_FORWARD_MODE, lacks_forward_mode, slope_and_product
@@ -66,9 +66,7 @@ class ObjectiveProblem:
 
     def checks(self, problem: Problem, points: Sequence[ProbePoint], l2: float) -> list[Check]:
         dtype = self.form.dtype
-        problem = replace(
-            problem, penalties=of_strengths({"l2": np.array(l2, dtype)} if l2 else {})
-        )
+        problem = replace(problem, penalties=penalties_of(np.array(l2, dtype)))
         probes = [self.gradient(point, l2) for point in points]
         weights = [point.weights.astype(dtype) for point in points]
         gradient = jax.jit(Problem.gradient)

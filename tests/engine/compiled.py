@@ -3,7 +3,7 @@
 import re
 from math import prod
 
-from gdlab.engine import tile_training
+from gdlab.engine import tile_programs
 
 INSTRUCTION = re.compile(r"\s*(?:ROOT )?(%\S+) = (\(.*?\)|\S+) ([\w-]+)\(")
 FREE = {"parameter", "get-tuple-element", "tuple", "bitcast", "constant"}
@@ -15,7 +15,7 @@ STEP = "ww"
 
 def watch_programs(monkeypatch):
     """A list that receives the text of the training loop at each of its calls."""
-    programs, compiled = [], tile_training.tile_programs
+    programs, compiled = [], tile_programs.tile_programs
 
     def watched(*arguments):
         first_states, advance = compiled(*arguments)
@@ -27,7 +27,7 @@ def watch_programs(monkeypatch):
         keeping_text.compiles = advance.compiles
         return first_states, keeping_text
 
-    monkeypatch.setattr(tile_training, "tile_programs", watched)
+    monkeypatch.setattr(tile_programs, "tile_programs", watched)
     return programs
 
 

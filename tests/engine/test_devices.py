@@ -12,12 +12,12 @@ from scipy.special import expit
 
 import gdlab
 from gdlab.config.study import load_study
-from gdlab.engine import devices, measurer, tile_training, tiles
+from gdlab.engine import devices, measurer, tile_programs, tile_training, tiles
 from gdlab.engine.devices import Placement
 from gdlab.engine.groups import traits_of
 from gdlab.model.features import layout
 from gdlab.study.device_choice import devices_for
-from gdlab.study.grouping import plan_jobs
+from gdlab.study.grouping import plan_tiles
 from gdlab.study.planning import Planner
 from tests import plain
 from tests.commands import assert_same_tables, finish, start
@@ -65,8 +65,8 @@ def test_lone_runs_on_sparse_rows_split_over_devices_give_one_devices_tables(tmp
     with devices.numerics():
         study = load_study("study.yaml")
         runs = Planner(study).runs()
-        for job in plan_jobs(runs, devices_for(study, runs)):
-            assert job.group.form.sparse and job.placement.splits_rows == (len(job.devices) > 1)
+        for tile in plan_tiles(runs, devices_for(study, runs)):
+            assert tile.group.form.sparse and tile.placement.splits_rows == (len(tile.devices) > 1)
 
 
 def test_every_point_of_a_long_record_is_scored_as_numpy_scores_it():
@@ -100,7 +100,7 @@ def planned(cards, data, method, monkeypatch, **config):
     study = load_study({"methods": [method], "gap": False} | config)
     with devices.numerics():
         runs = Planner(study, data).runs()
-        return plan_jobs(runs, devices_for(study, runs))
+        return plan_tiles(runs, devices_for(study, runs))
 
 
 def sweep(count, **more):
@@ -121,8 +121,8 @@ TALL = sample(50_000, 20)
     ],
 )
 def test_the_choice_of_device_and_its_reason(method, steps, wanted, said, monkeypatch):
-    jobs = planned((Card(0, 8e9),), TALL, method, monkeypatch, steps=steps, device=wanted)
-    assert re.search(said, devices.describe_choice(wanted, jobs[0].devices))
+    tiles = planned((Card(0, 8e9),), TALL, method, monkeypatch, steps=steps, device=wanted)
+    assert re.search(said, devices.describe_choice(wanted, tiles[0].devices))
 
 
 def test_the_summary_says_which_device_and_why():
@@ -132,11 +132,11 @@ def test_the_summary_says_which_device_and_why():
 
 @pytest.mark.parametrize(("limit", "whole"), [(80e9, True), (2e8, False)])
 def test_a_sweep_is_cut_to_the_cards_memory(limit, whole, monkeypatch):
-    jobs = planned((Card(0, limit),), TALL, sweep(1024), monkeypatch, device="gpu")
-    assert (len(jobs) == 1) == whole and sum(len(job.runs) for job in jobs) == 1024
-    for job in jobs:
-        scores = job.places.size * job.group.form.layout.block_rows * 8
-        assert scores < job.places.size * traits_of(job.group).bytes_per_run < limit / 2
+    tiles = planned((Card(0, limit),), TALL, sweep(1024), monkeypatch, device="gpu")
+    assert (len(tiles) == 1) == whole and sum(len(tile.runs) for tile in tiles) == 1024
+    for tile in tiles:
+        scores = tile.places.size * tile.group.form.layout.block_rows * 8
+        assert scores < tile.places.size * traits_of(tile.group).bytes_per_run < limit / 2
 
 
 def test_data_too_big_for_one_card_is_split_by_rows_or_refused(monkeypatch):
@@ -169,7 +169,7 @@ def as_if_on_a_gpu(monkeypatch):
         return call
 
     def forget_programs():
-        tile_training.tile_programs.cache_clear()
+        tile_programs.tile_programs.cache_clear()
         measurer._program.cache_clear()
 
     def switch():

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import gdlab
 from experiments.benchmarks.grid import own_methods
-from gdlab.engine import mapping, tile_training
+from gdlab.engine import mapping, recorder, tile_training
 from tests.engine.compiled import arrays_made, steps_are_one_kernel, watch_programs
 from tests.plain import sample, train
 
@@ -23,10 +23,8 @@ RATES = {1: 0.01, 8: np.linspace(0.01, 0.02, 8)}
 @pytest.fixture(autouse=True)
 def unscored(monkeypatch):
     """Scoring takes passes of its own, and a second program."""
-    monkeypatch.setattr(
-        tile_training.TileTraining, "_measures", lambda _, run, w: np.zeros((len(run), 6))
-    )
-    monkeypatch.setattr(tile_training.Measurer, "compile_ahead", lambda *_: None)
+    monkeypatch.setattr(recorder.Recorder, "_measures", lambda _, run, w: np.zeros((len(run), 6)))
+    monkeypatch.setattr(recorder.Measurer, "compile_ahead", lambda *_: None)
 
 
 def slopes_table(learning_rate):

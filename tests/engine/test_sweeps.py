@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import gdlab
-from gdlab.engine import devices, loop, tile_training
+from gdlab.engine import devices, loop, recorder, tile_programs, tile_training
 from gdlab.engine.sampling import Sampler
 from tests import plain
 from tests.plain import close, curve_of, descend, sample, train, weights_of, with_ones
@@ -83,7 +83,7 @@ def test_iterates_are_the_weights_after_exactly_that_many_steps():
 def test_one_trace_for_a_group_and_none_for_new_numbers(monkeypatch):
     chex.clear_trace_counter()
     monkeypatch.setattr(loop, "to_the_stop", chex.assert_max_traces(loop.to_the_stop, n=1))
-    tile_training.tile_programs.cache_clear()
+    tile_programs.tile_programs.cache_clear()
     for scale in (1, 2):
         rates = [f"{scale * c}/sqrt({c} + t)" for c in (0.1, 0.2, 0.3)]
         method = {"use": "optax.sgd", "learning_rate": rates, "momentum": [0, 0.4 * scale]}
@@ -162,9 +162,9 @@ def test_little_memory_and_short_calls_change_nothing(monkeypatch):
     monkeypatch.setattr(tile_training, "SECONDS_PER_CALL", 0)
     tiles = []
     monkeypatch.setattr(
-        tile_training.Curves,
+        recorder.Curves,
         "blank",
-        lambda *a, f=tile_training.Curves.blank: tiles.append(1) or f(*a),
+        lambda *a, f=recorder.Curves.blank: tiles.append(1) or f(*a),
     )
     pd.testing.assert_frame_equal(train(DATA, method, **config).curves, whole.curves, rtol=1e-11)
     assert len(tiles) > 2

@@ -11,7 +11,7 @@ from scipy.special import expit
 from gdlab.model.design import Design
 from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.losses import LOSSES
-from gdlab.model.penalties import of_strengths
+from gdlab.model.penalties import penalties_of
 from gdlab.model.problem import Problem
 from tests import plain
 from tests.plain import close
@@ -29,7 +29,7 @@ def posed(request):
     row_weights = np.r_[0, np.ones(len(y) - 1)]
     design = Design(sparse.csr_array(X), y, row_weights)
     rows = jax.device_put(lay_out(design, choose_layout(design, "float64")))
-    penalties = of_strengths({"l2": 0.3, "l1": 0.2})
+    penalties = penalties_of(0.3, 0.2)
     problem = Problem(
         rows, np.int32(len(y)), penalties, loss=LOSSES["cross_entropy"], intercept=True
     )
@@ -42,7 +42,7 @@ def test_in_the_penalties_the_shares_and_the_weights_at_once(posed):
     def objective(l2, l1, shares, w):
         return replace(
             problem,
-            penalties=of_strengths({"l2": l2, "l1": l1}),
+            penalties=penalties_of(l2, l1),
             rows=replace(problem.rows, shares=shares),
         ).objective(w)
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gdlab.check.checking import check_study
 from gdlab.config.study import load_study
-from gdlab.engine import descent, tile_training
+from gdlab.engine import descent, tile_programs
 from gdlab.engine.sampling import Sampler
 from gdlab.methods import lazy
 from gdlab.model import losses
@@ -127,7 +127,7 @@ def breaking(monkeypatch):
     """Compiled programs would keep the code as it was before, and as it was when broken."""
 
     def forget():
-        tile_training.tile_programs.cache_clear()
+        tile_programs.tile_programs.cache_clear()
         jax.clear_caches()
 
     forget()
@@ -171,7 +171,7 @@ def test_the_lazy_sparse_update_passes_until_it_is_broken(breaking):
     config = {"methods": [SGD], "model": {"l2": [0.1, 1e-3]}}
     found, section = checks(wide(), **config)
     assert section.ok and any("lazy update" in name for name in found)
-    tile_training.tile_programs.cache_clear()
+    tile_programs.tile_programs.cache_clear()
     breaking.setattr(
         lazy, "update_if_any", lambda due, fold, state, mean: (2 * state[0], *state[1:])
     )

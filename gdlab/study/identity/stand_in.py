@@ -16,7 +16,7 @@ from jax import Array, lax
 from gdlab.engine.groups import Form
 from gdlab.methods.base import Method, Turn
 from gdlab.model.features.dense import Dense
-from gdlab.model.penalties import of_strengths
+from gdlab.model.penalties import penalties_of
 from gdlab.model.problem import Problem
 from gdlab.model.rows import Rows
 from gdlab.study.identity.tracing import Trace
@@ -121,11 +121,10 @@ class StandInRun:
 
     def _problem(self, reals: list[Array], n: Array) -> _StandIn:
         (mark, _, l2, l1, optimum), form = reals, self.form
-        strengths = {"l2": l2} if self.has_l2 else {}
         others = self.penalty.unflatten(mark + i for i in range(self.penalty.num_leaves))
         return _StandIn(
             n=n if form.loss else None,
-            penalties=of_strengths(strengths | ({"l1": l1} if self.has_l1 else {})) | others,
+            penalties=penalties_of(l2 if self.has_l2 else 0, l1 if self.has_l1 else 0) | others,
             optimum=optimum,
             loss=form.loss,
             function=form.function,

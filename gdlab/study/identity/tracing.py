@@ -13,10 +13,9 @@ import numpy as np
 import xxhash
 from jax.extend.core import Literal
 
+from gdlab.engine.patterns import body_of_call, opened
 from gdlab.methods.seeding import is_typed_key
 
-# These run the one program that they hold, on their own arguments.
-_CALLS = {"jit", "closed_call", "checkpoint", "remat2", "custom_jvp_call", "custom_vjp_call"}
 # These parameters change no value.
 _INCIDENTAL = {"name", "weak_type", "sharding", "out_sharding", "linear", "unroll"}
 _SHAPES = {"shape", "new_sizes", "slice_sizes", "limit_indices"}
@@ -35,7 +34,7 @@ class Trace:
 
     def _results(self, program: Any, arguments: Sequence[str], effects: list[str]) -> list[str]:
         """The names of a program's results. Those of its prints and checks go to `effects`."""
-        jaxpr = getattr(program, "jaxpr", program)
+        jaxpr = opened(program)
         names = dict(zip(jaxpr.invars, arguments, strict=True))
         names |= zip(jaxpr.constvars, map(_constant, getattr(program, "consts", ())), strict=True)
 
@@ -46,8 +45,7 @@ class Trace:
         for equation in jaxpr.eqns:
             operation, inputs = equation.primitive.name, [name(x) for x in equation.invars]
             self.operations.add(operation)
-            if operation in _CALLS:
-                inner = equation.params.get("call_jaxpr") or equation.params["jaxpr"]
+            if (inner := body_of_call(equation)) is not None:
                 results = self._results(inner, inputs, effects)
             else:
                 parameters = [
@@ -67,7 +65,7 @@ class Trace:
     def _parameter(self, value: Any) -> str:
         """Empty for one that is unset, as those that a new JAX adds usually are."""
         if hasattr(value, "eqns"):
-            count, effects = len(getattr(value, "jaxpr", value).invars), list[str]()
+            count, effects = len(opened(value).invars), list[str]()
             return _hash(*self._results(value, [f"in{i}" for i in range(count)], effects), *effects)
         if isinstance(value, tuple | list):
             return f"({','.join(map(self._parameter, value))})" if value else ""

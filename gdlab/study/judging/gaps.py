@@ -19,7 +19,7 @@ ROUNDINGS = 8
 
 
 class Findings(NamedTuple):
-    """What is known of each run's optimum. All but the last have an entry for each run."""
+    """What is known of each run's optimum. Each array has an entry for each run."""
 
     status: np.ndarray
     note: np.ndarray
@@ -28,6 +28,8 @@ class Findings(NamedTuple):
     distance: np.ndarray | None  # from the start to the minimiser; None if gaps are not asked for
     has_odds: np.ndarray
     standard_errors: dict[int, Any]  # by the place of each run that is near enough to earn them
+    minimisers: dict[int, Any]  # likewise, in the file's units
+    relative: bool  # whether `relative_gap` is asked for
 
 
 def findings_of(
@@ -47,6 +49,11 @@ def findings_of(
         for place, (run, optimum) in enumerate(zip(runs, own, strict=True)):
             if optimum:
                 distance[place] = optimum.distance(run.resolved.start(run.seed))
+    least = {
+        each: each.case.units.to_file(found.minimiser[None])[0]
+        for each, found in optima.items()
+        if fill_gaps and each.case and found and found.minimiser is not None
+    }
     arrived = np.flatnonzero(_gaps(ends.objective, value, error) <= near + error).tolist()
     return Findings(
         status=np.where(stopped & (separated > 0), "no_minimiser", ends.status),
@@ -56,6 +63,8 @@ def findings_of(
         distance=distance,
         has_odds=odds > 0,
         standard_errors={i: optimum.standard_errors for i in arrived if (optimum := own[i])},
+        minimisers={i: least[run.resolved] for i, run in enumerate(runs) if run.resolved in least},
+        relative="relative_gap" in (runs[0].resolved.setting.measures or ()),
     )
 
 
@@ -80,7 +89,9 @@ def with_findings(tables: dict[str, pd.DataFrame], found: Findings) -> dict[str,
         places = store.run_positions(curves, ids)
         gaps = _gaps(curves["objective"], found.optimum[places], found.error[places])
         curves = curves.assign(gap=gaps)
-    weights = _with_inference(tables["weights"], ids, found.has_odds, found.standard_errors)
+    if found.relative:
+        runs, curves = _with_relative_gaps(runs, curves, ids)
+    weights = _with_inference(tables["weights"], ids, found)
     return tables | {"runs": runs, "curves": curves, "weights": weights}
 
 
@@ -112,16 +123,31 @@ def _gaps(objectives: Any, optima: np.ndarray, errors: np.ndarray) -> np.ndarray
     return np.where(gaps < -errors, gaps, np.maximum(gaps, 0))
 
 
-def _with_inference(
-    weights: pd.DataFrame, run_ids: pd.Index, odds: np.ndarray, errors: dict[int, Any]
-) -> pd.DataFrame:
-    places, column = store.run_positions(weights, run_ids), np.full(len(weights), np.nan)
-    if errors:
-        # A run's rows are together, class by class.
-        starts = np.flatnonzero(np.diff(places, prepend=-1))
-        first = dict(zip(places[starts].tolist(), starts.tolist(), strict=True))
-        for place, own in errors.items():
-            column[first[place] : first[place] + own.size] = own.T.ravel()
+def _with_relative_gaps(
+    runs: pd.DataFrame, curves: pd.DataFrame, run_ids: pd.Index
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    places, first = store.run_positions(curves, run_ids), np.full(len(runs), np.nan)
+    at_start = (curves["step"] == 0).to_numpy()
+    first[places[at_start]] = curves["gap"][at_start]
+    return (
+        runs.assign(relative_gap=runs["gap"] / first),
+        curves.assign(relative_gap=curves["gap"] / first[places]),
+    )
+
+
+def _with_inference(weights: pd.DataFrame, run_ids: pd.Index, found: Findings) -> pd.DataFrame:
+    places = store.run_positions(weights, run_ids)
+    # A run's rows are together, class by class.
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    first = dict(zip(places[starts].tolist(), starts.tolist(), strict=True))
+
+    def column(by_place: dict[int, np.ndarray]) -> np.ndarray:
+        values = np.full(len(weights), np.nan)
+        for place, own in by_place.items():
+            values[first[place] : first[place] + own.size] = own.T.ravel()
+        return values
+
     with np.errstate(over="ignore"):
-        ratios = np.exp(np.where(odds[places], weights["weight"], np.nan))
-    return weights.assign(odds_ratio=ratios, standard_error=column)
+        ratios = np.exp(np.where(found.has_odds[places], weights["weight"], np.nan))
+    errors, minimisers = column(found.standard_errors), column(found.minimisers)
+    return weights.assign(odds_ratio=ratios, standard_error=errors, minimiser=minimisers)

@@ -3,11 +3,14 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gdlab.engine import hosts
 from gdlab.engine.groups import traits_of
+from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
 from gdlab.optimum.solving import CONVEX, SMOOTH, solve
@@ -15,7 +18,6 @@ from gdlab.results import store
 from gdlab.results.conventions import OTHER_AIMS
 from gdlab.study import conditioning
 from gdlab.study.cases import Case
-from gdlab.study.grouping import Job
 from gdlab.study.judging import optimum_notes
 from gdlab.study.judging.gaps import Findings, findings_of, optimum_error, with_findings
 from gdlab.study.judging.stalls import Ends, Stops, least_value_near
@@ -41,20 +43,30 @@ class Optima:
         self._solve([resolved], self._seconds, threading.Event())
         return self._optimum(resolved)
 
-    def before_training(self, jobs: Sequence[Job], stop: threading.Event) -> dict[str, float]:
-        """The optimum of each run whose method needs it."""
-        runs = [
-            run for job in jobs if traits_of(job.group).method.needs_optimum for run in job.runs
-        ]
-        self._solve((run.resolved for run in runs), self._seconds, stop)
-        values = {}
-        for run in runs:
-            if optimum := self._optimum(run.resolved):
-                values[run.id] = optimum.value
-            elif not stop.is_set():
-                method, why = run.resolved.setting.method, self._why_not(run.resolved)
-                raise InputError(f"{method.use} needs the optimum, but {why}", f"{method.key}.use")
-        return values
+    def before_training(
+        self, tiles: Sequence[Tile[Run]], stop: threading.Event
+    ) -> dict[Resolved, Optimum]:
+        """The optimum of each setting that cannot be trained or measured without it."""
+        needs = {
+            twins[0].resolved: need
+            for tile in tiles
+            for twins in tile.twins
+            if (need := _need_of(twins[0].resolved, traits_of(tile.group).method.needs_optimum))
+        }
+        self._solve(needs, self._seconds, stop)
+        found = {each: optimum for each in needs if (optimum := self._optimum(each))}
+        for resolved, (what, key) in ({} if stop.is_set() else needs).items():
+            if resolved not in found:
+                raise InputError(f"{what} needs the optimum, but {self._why_not(resolved)}", key)
+            if key == "measures" and found[resolved].minimiser is None:
+                why = "this problem has none. Add a penalty, such as `l2: L/1000`."
+                raise InputError(f"{what} needs a minimiser, and {why}", key)
+        # Every host must stop its runs at the same step, whatever its own rounding.
+        values = hosts.gather("optima", [each.value for each in found.values()])[0]
+        return {
+            key: replace(each, value=x)
+            for (key, each), x in zip(found.items(), values, strict=False)
+        }
 
     def judged(
         self,
@@ -175,6 +187,16 @@ class Optima:
         return (
             optimum_notes.no_bound(resolved) if question in self._found else optimum_notes.NO_TIME
         )
+
+
+def _need_of(resolved: Resolved, method_needs_it: bool) -> tuple[str, str] | None:
+    """What needs the optimum before training, and its key."""
+    method = resolved.setting.method
+    if "squared_distance" in (resolved.setting.measures or ()):
+        return "squared_distance", "measures"
+    if "gap" in resolved.tolerance:
+        return "a tolerance on the gap", "tolerance.gap"
+    return (method.use, f"{method.key}.use") if method_needs_it else None
 
 
 def _seconds_allowed() -> float:

@@ -1,5 +1,6 @@
-"""Looks a user's penalty over before anything trains with it."""
+"""Looks a user's loss, objective or penalty over before anything trains with it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +12,28 @@ from jax import Array
 from gdlab.errors import InputError
 from gdlab.model.penalties import Penalty
 
-KEY = "model.penalty"
 NEAR_ZERO = 2.0**-40
 
 
-def check_value(penalty: Penalty, weights: Any) -> None:
+def check_loss(function: Callable[..., Any]) -> None:
+    five = jax.ShapeDtypeStruct((5,), float)
+    if (shape := getattr(jax.eval_shape(function, five, five), "shape", None)) != five.shape:
+        message = f"a loss returns one value for each row, but for 5 rows this gave shape {shape}."
+        raise InputError(message, "model.loss")
+
+
+def check_objective(function: Callable[..., Any], size: int) -> None:
+    value = jax.eval_shape(function, jax.ShapeDtypeStruct((size,), float))
+    if (shape := getattr(value, "shape", None)) != ():
+        raise InputError(f"an objective returns a scalar, not shape {shape}.", "model.objective")
+
+
+def check_penalty(penalty: Penalty, weights: Any) -> None:
     """`weights` need only have the shape and dtype."""
     value = jax.eval_shape(lambda weights: penalty.function(weights, **penalty.numbers), weights)
     if (shape := getattr(value, "shape", None)) != ():
         found = repr(value) if shape is None else f"shape {shape}"
-        raise InputError(f"a penalty returns a scalar, not {found}.", KEY)
+        raise InputError(f"a penalty returns a scalar, not {found}.", "model.penalty")
 
 
 def at_zero(penalty: Penalty, zeros: Array) -> tuple[Array, Array]:
@@ -36,5 +49,6 @@ def judged(penalty: Penalty, kink: Any, undefined: Any) -> Penalty:
     """The penalty, marked with what `at_zero` found."""
     if undefined:
         advice = "Give it a proximal map, as gdlab.Penalty(function, proximal_map)."
-        raise InputError(f"this penalty has a kink at 0, where its gradient is NaN. {advice}", KEY)
+        message = f"this penalty has a kink at 0, where its gradient is NaN. {advice}"
+        raise InputError(message, "model.penalty")
     return replace(penalty, has_kink=True) if kink else penalty

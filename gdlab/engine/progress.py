@@ -1,0 +1,52 @@
+"""The arrays that a run carries from step to step."""
+
+from typing import Any, NamedTuple
+
+RUNNING = -1
+
+
+class Allowance(NamedTuple):
+    """A budget in passes, for a method whose steps differ in what they spend."""
+
+    passes: Any  # less the batches that have been read
+    step: Any  # the next one
+
+
+class Progress(NamedTuple):
+    """What a step changes."""
+
+    weights: Any
+    state: Any  # the method's
+    extra_passes: Any
+    info: dict[str, Any]  # what the method last told of its step
+    finite_steps: Any = None  # the steps before the first NaN or infinity, where they are counted
+    allowance: Allowance | None = None
+
+    @property
+    def spent(self) -> Any:
+        return self.allowance is not None and self.extra_passes >= self.allowance.passes
+
+
+class Snapshot(NamedTuple):
+    """A run as it is reported."""
+
+    weights: Any
+    extra_passes: Any
+    info: dict[str, Any]
+
+
+class Ending(NamedTuple):
+    """When and where a run stopped. It may go on computing beside others, but that is ignored."""
+
+    stopped_at: Any  # the step, or RUNNING
+    last: Snapshot  # at the stop, or until then at the end of the latest epoch
+    out_of_passes: Any = None  # whether that alone stopped it, under an allowance
+
+
+class Batches(NamedTuple):
+    """The row numbers for some steps in a row."""
+
+    rows: Any  # (steps + 1, batch size), since a step may also look at the next batch
+    scale: Any  # makes a batch's part of the objective an estimate of the whole
+    first_step: Any
+    corrections: Any = None  # like `rows`: 1/(n × chance), where rows differ in their chances

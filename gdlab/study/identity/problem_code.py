@@ -1,0 +1,128 @@
+"""What the user's loss, objective and penalty compute today, found once for each call of `run`."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from gdlab.config.arguments import check_takes
+from gdlab.config.plugins import Plugin
+from gdlab.engine.groups import Form
+from gdlab.engine.programs import Jit
+from gdlab.model import own_functions
+from gdlab.model.losses import Loss, OwnLoss, slope_is_wrong_at_zero
+from gdlab.model.penalties import Penalty, as_penalty
+from gdlab.study.identity import revisions
+from gdlab.study.identity.tracing import Trace
+from gdlab.study.identity.user_code import Code, identify
+
+_PENALTY_CODE = ("function", "proximal_map", "subgradient")
+_penalty_at_zero = Jit(own_functions.at_zero)
+_is_wrong_at_zero = Jit(slope_is_wrong_at_zero, static=1)
+
+
+class ProblemCode:
+    """Each answer comes with the digests and revisions that are to be part of the problem's id."""
+
+    def __init__(self) -> None:
+        self._functions: dict[Any, tuple[Code, str]] = {}
+        self._wrong_at_zero: dict[Plugin, bool] = {}
+        self._at_zero: dict[Any, tuple[Any, Any]] = {}
+
+    def loss(self, plugin: Plugin) -> tuple[Loss, list[str]]:
+        check_takes(plugin.load(), ("scores", "labels"), "a loss", "model.loss")
+        code, digest = self._function(plugin, [(5,), (5,)], own_functions.check_loss)
+        if plugin not in self._wrong_at_zero:
+            self._wrong_at_zero[plugin] = bool(_is_wrong_at_zero(Loss(OwnLoss(code))))
+        avoids = self._wrong_at_zero[plugin]
+        loss, names = Loss(OwnLoss(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
+        if isinstance(given := plugin.load(), Loss):
+            loss = replace(given, function=loss.function)
+            names.append(f"curvature {given.curvature}")
+        return loss, names
+
+    def penalty(self, plugin: Plugin, numbers: dict[str, Any], form: Form) -> tuple[Penalty, str]:
+        """The penalty without its numbers, and the digest of its code."""
+        given = as_penalty(plugin.load())
+        parts = {name: each for name in _PENALTY_CODE if (each := getattr(given, name))}
+        shape = form.weights_shape[0] - form.intercept, *form.weights_shape[1:]
+        weights, number = (jax.ShapeDtypeStruct(each, form.dtype) for each in (shape, ()))
+
+        def coded(code: Code) -> Penalty:
+            own: dict[str, Any] = {name: _Part(code, i) for i, name in enumerate(parts)}
+            return replace(given, **own)
+
+        def trace(code: Code) -> list[Trace]:
+            def everything(weights: Array, rate: Array, numbers: dict[str, Array]) -> Any:
+                penalty = coded(code).with_numbers(**numbers)
+                own_functions.check_penalty(penalty, weights)
+                value = penalty(weights)
+                if penalty.smooth:
+                    return value, jax.jvp(jax.grad(penalty), (weights,), (weights,))
+                shortest = penalty.shortest_subgradient(weights, rate * weights, False)
+                return value, penalty.prox(weights, rate), shortest
+
+            return [Trace(everything, weights, number, dict.fromkeys(numbers, number))]
+
+        role = "model.penalty", shape, form.dtype, *numbers, *parts
+        if (plugin, role) not in self._functions:
+            self._functions[plugin, role] = identify(tuple(parts.values()), role, trace)
+        code, digest = self._functions[plugin, role]
+        if not given.smooth:
+            return coded(code), digest
+        if (plugin, role) not in self._at_zero:
+            # With numbers of 1, so that all strengths of a sweep are judged alike.
+            unit = coded(code).with_numbers(**dict.fromkeys(numbers, 1.0))
+            self._at_zero[plugin, role] = _penalty_at_zero(unit, np.zeros(shape))
+        return own_functions.judged(coded(code), *self._at_zero[plugin, role]), digest
+
+    def objective(self, plugin: Plugin, size: int) -> tuple[Callable[..., Any], str]:
+        return self._function(plugin, [(size,)], partial(own_functions.check_objective, size=size))
+
+    def _function(
+        self, plugin: Plugin, shapes: list[Any], check: Callable[[Code], None]
+    ) -> tuple[Code, str]:
+        def trace(code: Code) -> list[Trace]:
+            check(code)
+            traces = _with_derivatives(code, shapes, "float64")
+            with suppress(Exception):  # it may be meant for float64 alone
+                traces += _with_derivatives(code, shapes, "float32")
+            return traces
+
+        role = tuple(shapes)
+        if (plugin, role) not in self._functions:
+            code, digest = identify((plugin.load(),), role, trace)
+            # optax's own functions go by their names, as its optimisers do.
+            self._functions[plugin, role] = code, "" if plugin.origin is None else digest
+        return self._functions[plugin, role]
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One of a Code's functions."""
+
+    code: Code
+    index: int
+
+    def __call__(self, *arguments: Any, **numbers: Any) -> Any:
+        return self.code.run(partial(self.code.functions[self.index], **numbers), *arguments)
+
+
+def _with_derivatives(code: Code, shapes: list[Any], dtype: str) -> list[Trace]:
+    """A rule of the user's own shows only in the derivatives. Methods take two."""
+    arguments = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    traces, function = [Trace(code, *arguments)], code
+    with suppress(Exception):  # a method that needs the missing derivative will say so
+        while len(traces) < 3 and traces[-1].operations & {"custom_jvp_call", "custom_vjp_call"}:
+            function = _slope(function)
+            traces.append(code.run(Trace, function, *arguments))
+    return traces
+
+
+def _slope(function: Any) -> Any:
+    return jax.grad(lambda *arguments: function(*arguments).sum())
