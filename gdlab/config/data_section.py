@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,16 @@ from gdlab.config.fields import (
     tidy,
     word,
 )
-from gdlab.config.plugins import Plugin, find_file, find_function
+from gdlab.config.plugins import Plugin, find_file, find_function, find_plugin, is_reference
 from gdlab.config.sweeps import Choice, Sweep
-from gdlab.data.spec import DataSpec
+from gdlab.data.spec import DataSpec, TransformSpec
 from gdlab.errors import InputError, unknown_name
 
 MAX_SEED = 2**32 - 1
 FOLDS = Field(Number(2, whole=True))
 _SOURCES = ("path", "name", "use")
+_PREPARING = ("rows", "transform", "normalize")
+_TRANSFORM = "a transformer, as in {use: sklearn.decomposition:PCA, n_components: 2}"
 
 
 def data_sweep(value: Any, folder: Path) -> Sweep:
@@ -51,11 +54,19 @@ def _entry(value: Any, key: str, folder: Path) -> Sweep:
     section(values, key, None if given == ["use"] else fields)
     arguments = {name: Field(_argument) for name in values if name not in fields}
     parts = read_fields(fields | arguments, values, key, "data.")
+    if parts["normalize"].size == 1 and not next(iter(parts["normalize"].choices())).value:
+        # Spelling out the default must not change a run's id.
+        parts["normalize"] = sweeps.single(Choice(False, {}))
+    preparing = [name for name in _PREPARING if values.get(name) is not None]
 
     def build(chosen: dict[str, Any]) -> DataSpec:
         passed = {name: chosen.pop(name) for name in arguments}
         use = chosen.pop("use")
         generator = None if use is None else _generator(use, passed, fields, key)
+        _check_no_clash(generator, preparing, key)
+        chosen["normalize"] = bool(chosen["normalize"])
+        if isinstance(chosen["transform"], Plugin):  # named without arguments
+            chosen["transform"] = _transform(chosen["transform"], {}, f"{key}.transform")
         chosen["categorical"] = chosen["categorical"] or ()
         return DataSpec(generator=generator, arguments=passed, **chosen)
 
@@ -110,10 +121,54 @@ def _fields(folder: Path, named: bool) -> dict[str, Field]:
         "header": Field(flag),
         "standardize": Field(flag, False),
         "polynomial": Field(Number(1, whole=True), 1),
+        "rows": Field(Number(1, whole=True)),
+        "transform": Field(partial(_transformer, folder), nested=partial(_transforms, folder)),
+        "normalize": Field(flag),
         "test": Field(share_or_file),
         "folds": FOLDS,
         "seed": Field(Number(0, MAX_SEED, whole=True), 0),
     }
+
+
+def _transforms(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
+    if values.get("use") is None:
+        raise expected(_TRANSFORM, values, key)
+
+    def argument(value: Any, key: str) -> Any:
+        return find_plugin(value, folder, key) if is_reference(value) else _argument(value, key)
+
+    def build(chosen: dict[str, Any]) -> TransformSpec:
+        if (use := chosen.pop("use")) is None:
+            raise expected("a transformer", None, f"{key}.use")
+        return _transform(use, chosen, key)
+
+    parts = {"use": Field(partial(_transformer, folder)).sweep(values["use"], f"{key}.use", column)}
+    arguments = {name: Field(argument) for name in values if name != "use"}
+    return sweeps.crossed(parts | read_fields(arguments, values, key, f"{column}."), build)
+
+
+def _transformer(folder: Path, value: Any, key: str) -> Plugin:
+    if not is_reference(value):
+        raise expected(_TRANSFORM, value, key)
+    return find_plugin(value, folder, key)
+
+
+def _transform(use: Plugin, arguments: dict[str, Any], key: str) -> TransformSpec:
+    make = use.load()
+    try:
+        parameters = inspect.signature(make).parameters.values()
+    except ValueError:  # it is compiled
+        raise expected(_TRANSFORM, use.name, key) from None
+    check_arguments(parameters, arguments, key, ["use"])
+    loaded = {k: v.load() if isinstance(v, Plugin) else v for k, v in arguments.items()}
+    return TransformSpec(use.name.rpartition(":")[2], make, loaded)
+
+
+def _check_no_clash(generator: Any, given: list[str], key: str) -> None:
+    for name in given:
+        if generator and name in inspect.signature(generator).parameters:
+            problem = f"gdlab takes `{name}` for itself. Rename the generator's argument."
+            raise InputError(problem, f"{key}.{name}")
 
 
 def _column(value: Any, key: str) -> str | int:
@@ -129,7 +184,7 @@ def _label(value: Any, key: str) -> Any:
 
 
 def _argument(value: Any, key: str) -> Any:
-    """A generator's argument. Whole numbers become ints, so that `n: 1e4` can size an array."""
+    """One to pass on. Whole numbers become ints, so that `n: 1e4` can size an array."""
     if isinstance(value, list):
         return tuple(_argument(item, key) for item in value)
     if isinstance(value, dict) or callable(value):

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from gdlab.data import transforms
+from gdlab.data import preparation, transforms
 from gdlab.data.encoding import Encoding
 from gdlab.data.hashing import digest_of, hashed, hashed_rows
 from gdlab.data.rows import Examples, Split
 from gdlab.data.spec import DataSpec, Label
+from gdlab.data.transformed import Transformed, prepared, survey
 from gdlab.data.usable import take
 from gdlab.errors import InputError
 
@@ -43,19 +44,36 @@ class Dataset:
     @property
     def nbytes(self) -> int:
         """About the memory that one split takes."""
+        if self.transformed:
+            return self.transformed.nbytes
         stored = sum(rows.X.size for rows in (self.raw_train, self.raw_test) if rows)
         return 8 * stored * len(self.features) // max(self.raw_train.X.shape[1], 1)
 
-    @cached_property
+    @property
     def features(self) -> Sequence[str]:
+        return self.transformed.features if self.transformed else self.inputs
+
+    @cached_property
+    def inputs(self) -> Sequence[str]:
+        """The features before any transform."""
         names = self.fitted.schema.features()
         if self.spec.polynomial == 1:
             return tuple(names)
         return tuple(transforms.term_name(term, names) for term in self.fitted.terms)
 
     @cached_property
+    def transformed(self) -> Transformed | None:
+        if self.spec.transform is None:
+            return None
+        folds = [None, *range(self.spec.folds or 0)]
+        return survey(self.spec, map(self._unscaled, folds), self.inputs)
+
+    @cached_property
     def digest(self) -> str:
+        """A transformer is known by its output, so an edit or a new release of it counts."""
         about = [self.features, self.classes, self.spec.standardize, hashed(self.fold_of_row)]
+        about += ["normalize"] * self.spec.normalize
+        about += self.transformed.digests if self.transformed else []
         return digest_of([about, *self._hashes])
 
     @cached_property
@@ -83,8 +101,20 @@ class Dataset:
     def hashed_train(self) -> list[Any]:
         return hashed_rows(self.raw_train)
 
-    def split(self, fold: int | None = None) -> Split:
+    def split(self, fold: int | None = None, intercept: bool = True) -> Split:
         """All training rows with the `data.test` rows, or the other folds with this one."""
+        split, spec = self._unscaled(fold), self.spec
+        if spec.transform or spec.normalize:
+            fitted = preparation.fit_preparation(spec, split.train)
+            split = prepared(split, fitted.for_model(intercept))
+            if self.transformed:
+                self.transformed.check(split, fold)
+        elif spec.standardize:
+            center, spread = transforms.center_and_spread(split.train.X, split.train.weights)
+            split = replace(split, center=center, scale=transforms.scale_of(spread), spread=spread)
+        return split
+
+    def _unscaled(self, fold: int | None) -> Split:
         train, test = self.raw_train, self.raw_test
         if fold is not None:
             if self.fold_of_row is None or fold not in range(self.spec.folds or 0):
@@ -98,15 +128,21 @@ class Dataset:
             if rows.weights is not None and not rows.weights.any():
                 part = "training" if rows is train else "held-out"
                 raise InputError(f"the weights of the {part} rows are all zero.", "data.weight")
-        if not self.spec.standardize:
-            return Split(train, test)
-        center, spread = transforms.center_and_spread(train.X, train.weights)
-        return Split(train, test, center, transforms.scale_of(spread), spread)
+        return Split(train, test)
 
     def encoding(self) -> dict[str, Any]:
         """What `read_for_prediction` needs, for the split without a fold."""
         fill = self._means(self.raw_train)
-        return replace(self.fitted, fill=None if fill is None else fill.tolist()).to_json()
+        filled = replace(self.fitted, fill=None if fill is None else fill.tolist())
+        return replace(filled, preparation=self._stored_preparation()).to_json()
+
+    def _stored_preparation(self) -> dict[str, Any] | None:
+        if self.transformed:
+            return self.transformed.stored
+        if not self.spec.normalize:
+            return None
+        train = self._unscaled(None).train
+        return preparation.to_json(preparation.fit_preparation(self.spec, train), train.X)
 
     def _means(self, train: Examples) -> np.ndarray | None:
         if self.spec.missing != "mean":

@@ -30,6 +30,7 @@ class Encoding:
     fill: list[float] | None = None  # under `missing: mean`, the training rows' means
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
+    preparation: dict[str, Any] | None = None  # what follows `finish`, as preparation.py stores it
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gdlab import words
 from gdlab.data.coded import Coded
 from gdlab.data.limits import MAX_CLASSES
 from gdlab.data.proportions import are_proportions
@@ -85,7 +86,8 @@ def fit_labels(
         return Labelling(pair, ((-1, 0), (0, 0), (1, 1)), others)
     if len(found) < 2:
         what = f"only one class, {found[0]!r}" if found else "no labels"
-        key = "data.classes" if spec.classes is not None else None
+        key = "data.classes" if spec.classes is not None else "data.rows" if spec.rows else None
+        what = f"in its first {words.count(spec.rows, 'row')} {what}" if spec.rows else what
         raise InputError(f"{origin} has {what}; training needs two classes or more.", key)
     if spec.positive is None:
         classes, known = _each_a_class(found, labels.verbatim)

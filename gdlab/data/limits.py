@@ -10,3 +10,4 @@ MAX_CLASSES = 1_000
 MAX_DEGREE = 30
 MAX_TERMS = 20_000  # of a polynomial
 MAX_CELLS = 4_000_000_000  # of a dense matrix that gdlab builds
+MAX_DENSIFIED_CELLS = 2**25  # of sparse rows that a step makes dense, unless a tenth is filled

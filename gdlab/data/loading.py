@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gdlab import words
-from gdlab.data import numeric_labels, spellings, splits
+from gdlab.data import numeric_labels, preparation, spellings, splits
 from gdlab.data.coded import Coded
 from gdlab.data.dataset import Dataset
 from gdlab.data.encoding import Encoding
+from gdlab.data.first_rows import first_rows, row_count
 from gdlab.data.labels import Labelling, fit_labels
 from gdlab.data.proportions import as_outcomes
 from gdlab.data.readers import collection, ranges
@@ -51,6 +52,12 @@ def load(
         numeric_labels.refuse_class_keys(spec)
     with _blaming(key if arrays is None else None):
         source, second = _open(spec, arrays, seed) if opened is None else (opened, None)
+        if row_weights is not None:
+            row_weights = as_vector(row_weights, row_count(source), "the row weights")[: spec.rows]
+            if row_weights.dtype.kind not in "biuf":
+                raise InputError("the row weights must be numbers.")
+        if spec.rows is not None:
+            source = first_rows(source, spec.rows)
         if source.labels is not None and ranges.label_file(spec):
             spec = replace(spec, label=None)
         notes: list[str]
@@ -64,10 +71,7 @@ def load(
         notes = [*source.notes, *notes]
         found = extract(source, schema)
         if row_weights is not None:
-            weights = as_vector(row_weights, found.X.shape[0], "the row weights")
-            if weights.dtype.kind not in "biuf":
-                raise InputError("the row weights must be numbers.")
-            found = replace(found, weights=weights.astype(np.float64, copy=False))
+            found = replace(found, weights=row_weights.astype(np.float64, copy=False))
         if found.labels is None:
             raise InputError(f"{source.origin} has no labels.")
         labelling = Labelling((), (), None)
@@ -155,7 +159,7 @@ def describe(
     dataset: Dataset, origin: str, total: int, second: str | None, counts: Sequence[int] = ()
 ) -> list[str]:
     train, test, classes = dataset.raw_train, dataset.raw_test, dataset.classes
-    width = len(dataset.features)
+    width = len(dataset.inputs)
     lines = [f"Read {origin}: {words.count(total, 'row')}, {words.count(width, 'feature')}."]
     if classes and not counts:
         counts = np.bincount(train.y, minlength=len(classes)).tolist()
@@ -179,4 +183,11 @@ def describe(
     if test is not None:
         whence = f"from {second}" if second else "held out"
         lines.append(f"Testing on {words.count(len(test.y), 'row')}, {whence}.")
+    if done := preparation.in_words(dataset.spec):
+        lines.append(
+            f"The rows are {done}. The weights belong to the "
+            f"{words.count(len(dataset.features), 'feature')} that this gives, not to the data's "
+            "own units."
+        )
+    lines += dataset.transformed.notes if dataset.transformed else []
     return lines

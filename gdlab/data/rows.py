@@ -23,7 +23,8 @@ class Split:
     """Training and held-out rows, with what was fitted on the training rows alone.
 
     The model trains on (X - center) / scale. It applies both itself, so that dense data is copied
-    once and sparse data stays sparse. Both are None without `standardize`.
+    once and sparse data stays sparse. Both are None without `standardize`, and under `transform` or
+    `normalize`, where the rows come prepared.
     """
 
     train: Examples

@@ -10,6 +10,13 @@ Column = str | int
 
 
 @dataclass(frozen=True)
+class TransformSpec:
+    name: str
+    make: Callable[..., Any]  # a transformer's class, or a function that returns a transformer
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class DataSpec:
     path: Path | None = None
     name: str | None = None
@@ -30,4 +37,7 @@ class DataSpec:
     test: float | Path | None = None
     folds: int | None = None
     seed: int = 0
+    rows: int | None = None
+    transform: TransformSpec | None = None
+    normalize: bool = False
     numeric_labels: bool = False  # any finite numbers, and no classes; the model's loss sets this

@@ -1,4 +1,4 @@
-"""Column statistics, filled-in cells and polynomial terms, for dense and sparse matrices."""
+"""Column statistics, filled-in cells, polynomial terms and unit rows, dense and sparse."""
 
 import math
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from gdlab.data.limits import MAX_CELLS, MAX_DEGREE, MAX_TERMS
+from gdlab.data.limits import MAX_CELLS, MAX_DEGREE, MAX_DENSIFIED_CELLS, MAX_TERMS
 from gdlab.data.rows import Matrix
 from gdlab.errors import InputError
 from gdlab.system.blas import one_blas_thread
@@ -155,3 +155,42 @@ def expand(X: Matrix, terms: Sequence[tuple[int, ...]]) -> Matrix:
     if not all_finite(wide) and np.isinf(stored(wide)).any():  # a NaN is an empty cell
         raise InputError("the polynomial's terms overflow float64.", "data.polynomial")
     return wide
+
+
+def densified(X: Matrix, why: str, key: str) -> np.ndarray:
+    """Refused where that would take much memory, and far more than the sparse rows do."""
+    if isinstance(X, np.ndarray):
+        return X
+    n, width = X.shape
+    if n * width > max(MAX_DENSIFIED_CELLS, 10 * X.nnz):
+        raise InputError(
+            f"{why}, and {n:,} sparse rows of {width:,} features pass the limit of "
+            f"{MAX_DENSIFIED_CELLS:,} cells for that.",
+            key,
+        )
+    return X.toarray()
+
+
+def divided_columns(X: Matrix, divisors: np.ndarray) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return X / divisors
+    return sparse.csr_array((X.data / divisors[X.indices], X.indices, X.indptr), X.shape)
+
+
+def unit_rows(X: Matrix) -> Matrix:
+    """Each row over its length; a row of zeros stays. No square overflows, or underflows to 0."""
+    if isinstance(X, np.ndarray):
+        unit = np.empty(X.shape)
+        for rows in row_blocks(X):
+            block = X[rows] / scale_of(np.abs(X[rows]).max(axis=1, keepdims=True))
+            unit[rows] = block / _lengths((block**2).sum(axis=1, keepdims=True))
+        return unit
+    counts = np.diff(X.indptr)
+    starts, counts = X.indptr[:-1][counts > 0], counts[counts > 0]
+    data = X.data / np.repeat(scale_of(np.maximum.reduceat(np.abs(X.data), starts)), counts)
+    data /= np.repeat(_lengths(np.add.reduceat(data**2, starts)), counts)
+    return sparse.csr_array((data, X.indices, X.indptr), X.shape)
+
+
+def _lengths(squares: np.ndarray) -> np.ndarray:
+    return np.where(squares == 0, 1.0, np.sqrt(squares))

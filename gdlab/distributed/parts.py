@@ -72,9 +72,10 @@ def _check_settings(study: Study) -> None:
         _require(not method.batch_size, f"{method.use} draws batches")
         _require(setting.model.init != "least_squares", "model.init is least_squares")
         assert spec is not None
-        for key in ("classes", "missing", "folds"):
+        for key in ("classes", "missing", "folds", "rows", "transform"):
             _require(getattr(spec, key) is None, f"data.{key} is set")
         _require(not spec.numeric_labels, "the labels are numbers, not classes")
+        _require(not spec.normalize, "data.normalize is set")
         _require(spec.polynomial == 1, "data.polynomial is set")
         _require(not isinstance(spec.test, float), "data.test is a share, not a file")
 
@@ -87,7 +88,7 @@ class _Part(Dataset):
     weight: float = 0.0
     scaling: tuple[np.ndarray, ...] = ()
 
-    def split(self, fold: int | None = None) -> Split:
+    def split(self, fold: int | None = None, intercept: bool = True) -> Split:
         center, spread = self.scaling
         if not self.spec.standardize:
             return Split(self.raw_train, self.raw_test, spread=spread)

@@ -18,9 +18,8 @@ MAX_CLASSES_NAMED = 12
 def pictures(ranking: Ranking) -> Iterator[Picture]:
     if (run := ranking.featured("weights")) is not None:
         table = ranking.stored.rows("weights", [run["run_id"]])
-        yield _weights(
-            table, _spreads(ranking, run), ranking.names.title(run), ranking.classes(run)
-        )
+        title, prepared = ranking.names.title(run), ranking.data_of(run).get("prepared", "")
+        yield _weights(table, _spreads(ranking, run), title, ranking.classes(run), prepared)
     for name, draw in (("calibration", _calibration), ("confusion", _confusion)):
         run = ranking.featured(name)
         if run is not None:
@@ -40,8 +39,10 @@ def _spreads(ranking: Ranking, run: pd.Series) -> np.ndarray | None:
 
 
 def _weights(
-    table: pd.DataFrame, spreads: np.ndarray | None, title: str, classes: list[str]
+    table: pd.DataFrame, spreads: np.ndarray | None, title: str, classes: list[str], prepared: str
 ) -> Picture:
+    """`prepared` says what was done to the rows, if the weights are not in their own units."""
+    units = f"for the rows once {words.plain(prepared)}" if prepared else "in the data's own units"
     total = len(table)
     size = table["weight"].abs().to_numpy() if spreads is None else influence(table, spreads)
     largest = np.argsort(-size, kind="stable")[:MAX_WEIGHTS]
@@ -57,11 +58,11 @@ def _weights(
     caption = (
         "The weights" if total == len(table) else f"The {len(table)} largest of {total:,} weights"
     )
-    caption += ", in the data's own units, so their sizes depend on each feature's scale."
+    caption += f", {units}, so their sizes depend on each feature's scale."
     if total > len(table) and spreads is not None:
         caption = (
             f"The {len(table)} of {total:,} weights that matter most, in order of |weight| × the "
-            "feature's standard deviation. They are drawn in the data's own units."
+            f"feature's standard deviation. They are drawn {units}."
         )
     error = 1.96 * table.reindex(columns=["standard_error"]).to_numpy(float)[:, 0]
     ax.hlines(rows, 0, 1, "#eeeeee", linewidth=0.6, transform=ax.get_yaxis_transform(), zorder=0)
@@ -70,6 +71,7 @@ def _weights(
     if np.isfinite(error).any() and len(classes) <= 2:
         ax.hlines(rows, weight - error, weight + error, style.COLOURS[0], linewidth=1.2)
         caption += " Bars are 95% confidence intervals."
+        caption += " They take the prepared features as given." * bool(prepared)
     ax.plot(weight, rows, "o", color=style.COLOURS[0], markersize=4)
     # Plain text costs a tenth of what a tick does.
     for row, name in enumerate(names):

@@ -154,7 +154,9 @@ def _boundary(ranking: Ranking, run: pd.Series, points: pd.DataFrame) -> Scene:
     features = ranking.data_of(run).get("features") or ["x1", "x2"]
     ax.set(xlabel=words.plain(features[0], 50), ylabel=words.plain(features[1], 50))
     sample = " (a sample)" if len(points) < run["n"] else ""
-    caption = f"The training rows{sample} and the decision boundary."
+    prepared = ranking.data_of(run).get("prepared")
+    state = f", {words.plain(prepared)}," if prepared else ""
+    caption = f"The training rows{sample}{state} and the decision boundary."
     title = (
         ranking.names.title(run)
         if len(classes) > 2

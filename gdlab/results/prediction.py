@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdlab import words
+from gdlab.data import preparation
 from gdlab.data.encoding import read_for_prediction
 from gdlab.errors import InputError
 from gdlab.results import failures, labels
@@ -55,16 +56,32 @@ class Model:
         about = self.stored.manifest["data"][self.run["data_id"]]
         classes = about["classes"]
         _check_threshold(threshold, len(classes))
-        drops = json.loads(self.run["settings"]).get("data.missing") == "drop"
+        written = json.loads(self.run["settings"])
+        prepare = self._preparation(about).for_model(written.get("intercept", True))
+        drops = written.get("data.missing") == "drop"
         notes: list[str] = []
         X, y = read_for_prediction(about["encoding"], data, keep_empty=drops, notes=notes)
         weights = self.stored.rows("weights", [self.run["run_id"]])
         with np.errstate(all="ignore"):
-            scores = class_scores(X, weights, weights["weight"].to_numpy(), len(classes))
+            values, blocks = weights["weight"].to_numpy(), prepare.blocks(X, len(about["features"]))
+            scores = np.vstack([class_scores(b, weights, values, len(classes)) for b in blocks])
             columns = _classified(scores, y, classes, threshold) if classes else _numbers(scores)
         if empty := pd.isna(columns["prediction"]).sum():
             notes.append(f"No prediction for {words.count(empty, 'row')} with empty cells.")
         return pd.DataFrame(columns, data.index if isinstance(data, pd.DataFrame) else None), notes
+
+    def _preparation(self, about: dict[str, Any]) -> preparation.Preparation:
+        """It is stored for all the training rows of one data set, and fits no other run."""
+        stored = about["encoding"].get("preparation")
+        fitted = preparation.from_json(stored) if stored else preparation.Preparation()
+        seed = about.get("generator_seed")
+        other_seed = seed is not None and seed != self.run["seed"]
+        if fitted.is_fitted and (other_seed or pd.notna(self.run["fold"])):
+            raise InputError(
+                f"this run's rows were {about['prepared']}, by a fit of its own that is not "
+                f"stored. Choose a run without a fold{f', of seed {seed}' * (seed is not None)}."
+            )
+        return fitted
 
 
 def _numbers(scores: np.ndarray) -> dict[str, Any]:

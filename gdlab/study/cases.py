@@ -154,7 +154,7 @@ class Case:
         return self.source.cache.get(self, self._prepare, lambda _: self.source.dataset.nbytes)
 
     def _prepare(self) -> _Prepared:
-        split = self.source.dataset.split(self.fold)
+        split = self.source.dataset.split(self.fold, self.intercept)
 
         def design(rows: Examples) -> Design:
             model = self.intercept, len(self.source.classes), self.reduction

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from gdlab.data.preparation import in_words
 from gdlab.engine.devices import describe_choice
 from gdlab.results.store import FORMAT_VERSION
 from gdlab.study.planning import Planner, digest
@@ -23,6 +24,8 @@ def manifest(
             "hash": source.digest,
             "rows_hash": source.dataset.rows_digest,
             "encoding": source.dataset.encoding(),
+            "prepared": in_words(source.spec),
+            "generator_seed": source.seed if source.spec.generator else None,
         }
         for data_id, source in planner.sources.items()
     }

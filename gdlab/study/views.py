@@ -42,7 +42,7 @@ def views(
     run_id, written = run["run_id"], ranking.written[run["setting"]]
     weights = stored.rows("weights", [run_id])
     n_classes = len(ranking.classes(run))
-    degree = int(written.get("data.polynomial", 1))
+    degree = 1 if "data.transform" in written else int(written.get("data.polynomial", 1))
     planar = len(ranking.data_of(run).get("features", ())) == degree * (degree + 3) // 2
     planar = planar and n_classes > 0  # numeric labels have no boundary
     tested = n_classes > 0 and pd.isna(run["fold"]) and pd.notna(run["test_accuracy"])

@@ -92,7 +92,7 @@ def test_the_prediction_is_the_score():
     data = numeric(FRAME, label="y", missing="drop")
     assert read_for_prediction(data.encoding(), FRAME)[1].tolist() == Y.tolist()
     weights = pd.DataFrame({"run_id": "r", "weight": [0.5, 2, -1]})
-    about = {"classes": [], "encoding": data.encoding()}
+    about = {"classes": [], "features": data.features, "encoding": data.encoding()}
     run = pd.Series({"run_id": "r", "data_id": "d", "settings": '{"data.missing": "drop"}'})
     model = Model(Stored({"weights": weights}, {"data": {"d": about}}), run)
     predictions, notes = model.predict(pd.DataFrame({"a": [1, np.nan, 0], "b": [4, 1, 0]}))
