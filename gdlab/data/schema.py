@@ -145,8 +145,10 @@ def labels_beside(
     """Of labels that are in no column."""
     if labels is None:
         return None
-    if schema.numeric_labels:
-        return numeric_labels.of_vector(labels)
+    return numeric_labels.of_vector(labels) if schema.numeric_labels else code_labels(labels, known)
+
+
+def code_labels(labels: np.ndarray, known: Sequence[Label]) -> Coded:
     if labels.dtype.kind in "biuf":
         return code_numbers(labels)
     from gdlab.data.readers.frames import from_labels
