@@ -1,9 +1,10 @@
 """Whole studies under `data.rows`, `data.transform` and `data.normalize`."""
 
+import json
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
-import yaml
 from sklearn.decomposition import PCA
 from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression
@@ -172,7 +173,7 @@ def test_a_generators_argument_is_not_taken_from_it_silently():
 )
 def test_a_bad_value_exits_2_and_names_its_key(keys, named, tmp_path, capsys):
     config = tmp_path / "study.yaml"
-    config.write_text(yaml.safe_dump({"data": {"name": "breast_cancer", **keys}}))
+    config.write_text(json.dumps({"data": {"name": "breast_cancer", **keys}}))
     with pytest.raises(SystemExit) as stop:
         main(["run", str(config), "--out", str(tmp_path / "out")])
     assert stop.value.code == 2 and f" {named}" in capsys.readouterr().err
