@@ -174,7 +174,10 @@ def _as_numbers(info: Any) -> dict[str, Array]:
     if not (isinstance(info, dict) and all(isinstance(name, str) for name in info)):
         raise InputError('a step\'s info is a dict of numbers, as in info={"step_size": rate}.')
     for name, value in info.items():
-        if not isinstance(value, Array | Real | np.ndarray | np.bool_) or getattr(value, "ndim", 0):
+        if (
+            not isinstance(value, Array | Real | np.ndarray | np.bool_)
+            or getattr(value, "shape", ()) != ()
+        ):
             raise InputError(f"a step's info has one number for each name, and {name!r} has not.")
     return {name: jnp.asarray(value, float) for name, value in info.items()}
 

@@ -252,7 +252,9 @@ def test_a_bad_problem_is_refused(arguments, words):
         ({"measures": ["nrom"]}, "unknown measure"),
         ({"measures": [lambda w, problem: w[0]]}, "needs a name"),
         ({"measures": {"loss": lambda w, problem: w[0]}}, "already"),
-        ({"tolerance": {"gap": 1}}, "unknown tolerance"),
+        ({"tolerance": {"gpa": 1}}, "unknown tolerance"),
+        ({"tolerance": {"gap": 1}}, "only a study"),
+        ({"measures": ["squared_distance"]}, "only a study"),
     ],
 )
 def test_a_bad_run_is_refused(arguments, words):
