@@ -140,7 +140,7 @@ def _gram(rows: Rows, factors: Array) -> Array:
     """Σ factorᵢ xᵢ xᵢᵀ, with any further axis of the factors last."""
     if isinstance(rows.features, Sparse):
         return _sparse_gram(rows.features, factors)
-    matrix = rows.features.matrix
+    matrix = rows.features.dense()
     return jnp.tensordot(matrix, jnp.einsum("ni,n...->ni...", matrix, factors), axes=(0, 0))
 
 

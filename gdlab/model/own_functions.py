@@ -36,6 +36,13 @@ def check_penalty(penalty: Penalty, weights: Any) -> None:
         raise InputError(f"a penalty returns a scalar, not {found}.", "model.penalty")
 
 
+def check_projection(project: Callable[[Array], Any], weights: Any) -> None:
+    """`weights` need only have the shape and dtype."""
+    if (shape := getattr(jax.eval_shape(project, weights), "shape", None)) != weights.shape:
+        message = f"a projection returns weights of shape {weights.shape}, not {shape}."
+        raise InputError(message, "model.constraint")
+
+
 def at_zero(penalty: Penalty, zeros: Array) -> tuple[Array, Array]:
     """Whether its gradient jumps at zero weights, where runs start, and whether it is NaN there."""
     slope = jax.grad(penalty)

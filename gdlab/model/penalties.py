@@ -34,6 +34,8 @@ class Penalty:
             interact. The intercept is then masked, which is faster than slicing it off.
         has_kink: For one without a proximal map. Descent then follows a subgradient, and solvers
             and line searches refuse it. A kink at zero weights is found without being told.
+        vertex: Of a constraint: `vertex(gradient, **numbers)` gives the point of the set whose
+            product with the gradient is least.
         numbers: The leaves of the pytree, which can be swept and differentiated.
 
     >>> quartic = Penalty(lambda weights, strength: strength * jnp.sum(weights**4))
@@ -47,6 +49,7 @@ class Penalty:
     subgradient: Callable[..., Array] | None = field(default=None, metadata=STATIC)
     ignores_zeros: bool = field(default=False, metadata=STATIC)
     has_kink: bool = field(default=False, metadata=STATIC)
+    vertex: Callable[..., Array] | None = field(default=None, metadata=STATIC)
     numbers: dict[str, Any] = field(default_factory=dict)
 
     def with_numbers(self, **numbers: Any) -> "Penalty":
@@ -126,17 +129,22 @@ PENALTIES = {
 }
 
 
-def penalties_of(l2: Any = 0, l1: Any = 0, penalty: Penalty | None = None) -> dict[str, Penalty]:
+def penalties_of(
+    l2: Any = 0, l1: Any = 0, penalty: Penalty | None = None, constraint: Penalty | None = None
+) -> dict[str, Penalty]:
     """A problem's penalties, by their keys under `model`."""
     penalties = {
         name: PENALTIES[name].with_numbers(strength=strength)
         for name, strength in {"l2": l2, "l1": l1}.items()
         # A JAX array counts even at 0, so that the pytree's structure does not depend on its value.
         if isinstance(strength, jax.Array) or strength
-    } | ({"penalty": penalty} if penalty else {})
-    if sum(not each.smooth for each in penalties.values()) > 1:
-        message = "two proximal maps do not add up, so this penalty cannot go with l1."
-        raise InputError(f"{message} Write one map for both.", "model.penalty")
+    }
+    penalties |= {k: x for k, x in {"penalty": penalty, "constraint": constraint}.items() if x}
+    proximal = [name for name, each in penalties.items() if not each.smooth]
+    if len(proximal) > 1:
+        first, last = proximal[0], proximal[-1]
+        message = f"two proximal maps do not add up, so this {last} cannot go with {first}."
+        raise InputError(f"{message} Write one map for both.", f"model.{last}")
     return penalties
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from gdlab.errors import InputError
 from gdlab.model.derivatives import sparing_jvp
 from gdlab.model.features.dense import take_rows
 from gdlab.model.losses import Loss
@@ -23,7 +24,8 @@ class Problem:
     """Σ shareᵢ · loss(xᵢ·w, yᵢ) + the penalties, or `function` in place of the sum.
 
     Weights have shape (features,), or (features, classes) under softmax. With `intercept` the first
-    feature is all ones, and is not penalised. The smooth part is all but a penalty that has a
+    feature is all ones, and is neither penalised nor constrained; under `penalize_intercept` it is
+    a feature like any other. The smooth part is all but a constraint or a penalty that has a
     proximal map, of which there is at most one. `gdlab.make_problem` makes a problem.
     """
 
@@ -50,6 +52,11 @@ class Problem:
     def l1(self) -> Array | None:
         """The strength of the l1 penalty, or None if there is none."""
         return self.penalties["l1"].numbers["strength"] if "l1" in self.penalties else None
+
+    @property
+    def constraint(self) -> Penalty | None:
+        """The set that the weights stay in, as the penalty that is infinite outside it."""
+        return self.penalties.get("constraint")
 
     @property
     def proximal_penalty(self) -> Penalty | None:
@@ -85,6 +92,12 @@ class Problem:
         """The product of the smooth part's Hessian with a vector."""
         return jax.jvp(self.gradient, (weights,), (vector,))[1]
 
+    def hessian(self, weights: Array) -> Array:
+        """The smooth part's Hessian, of shape (size, size), for the flattened weights."""
+        from gdlab.model.curvature import hessian  # which imports this module
+
+        return hessian(self, weights)
+
     def row_gradients(self, weights: Array) -> Array:
         """Each row's gradient, with the smooth penalties, as if all n rows were like it."""
         rows = self.rows
@@ -119,6 +132,13 @@ class Problem:
         labels = take_rows(self.rows.labels, rows)
         return replace(self, rows=Rows(self.rows.features.take(rows), labels, shares))
 
+    def on_rows(self, rows: Array) -> "Problem":
+        """The problem on these row numbers, which is unbiased if they are drawn uniformly."""
+        if self.rows is None or self.n is None:
+            raise InputError("on_rows needs rows of data, and an objective has none.", "use")
+        rows = jnp.atleast_1d(jnp.asarray(rows))
+        return self.batch(rows, jnp.asarray(self.n, self.rows.shares.dtype) / len(rows))
+
     def keeping(self, *names: str) -> "Problem":
         """The problem without its other penalties."""
         return replace(self, penalties={k: v for k, v in self.penalties.items() if k in names})
@@ -146,6 +166,10 @@ class Problem:
         """The proximal map of rate × the non-smooth penalty. l1's sets small weights to 0."""
         penalty = self.proximal_penalty
         return weights if penalty is None else penalty.prox(weights, rate, self.intercept)
+
+    def project(self, weights: Array) -> Array:
+        """The nearest weights that the constraint allows. Without one, the same weights."""
+        return weights if self.constraint is None else self.prox(weights, 1.0)
 
     def gradient_norm(self, weights: Array, gradient: Array) -> Array:
         """The norm of the objective's shortest subgradient, given the smooth part's gradient."""

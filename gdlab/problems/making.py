@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from gdlab.config import formulas
-from gdlab.config.arguments import check_penalty_arguments
+from gdlab.config.arguments import check_constraint, check_penalty_arguments
 from gdlab.config.model_section import STARTS
 from gdlab.errors import InputError, unknown_name
-from gdlab.model import losses, own_functions
+from gdlab.model import constraints, losses, own_functions
 from gdlab.model.conditioning import SOLVERS, conditioning_of
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
@@ -30,7 +30,9 @@ def make_problem(
     l2: Any = 0,
     l1: Any = 0,
     penalty: Penalty | Mapping[str, Any] | Callable[[Array], Array] | None = None,
+    constraint: Mapping[str, Any] | Callable[[Array], Array] | None = None,
     intercept: bool = True,
+    penalize_intercept: bool = False,
     reduction: str = "mean",
     init: Any = "zeros",
     objective: Callable[[Array], Array] | None = None,
@@ -50,7 +52,10 @@ def make_problem(
         l2, l1: Strengths. If the data is not traced they may be formulas, such as "L/1000".
         penalty: A smooth function of the weights without the intercept, a `gdlab.Penalty`, or as
             in a config `{"use": "nonconvex", "strength": 0.1}`.
-        intercept: Puts a column of ones first, which is not penalised.
+        constraint: `{"use": "l2_ball", "radius": 1}`, likewise "l1_ball" or "box", or a function
+            that projects the weights onto a convex set. The start is projected.
+        intercept: Puts a column of ones first, which is neither penalised nor constrained.
+        penalize_intercept: Treats that column as any other.
         reduction: "mean" or "sum".
         init: "zeros", "normal", "least_squares", or the first weights.
         objective: A function of the weights, in place of X, y and the loss. It needs `init`.
@@ -75,11 +80,13 @@ def make_problem(
     else:
         if reduction not in ("mean", "sum"):
             raise InputError(unknown_name("reduction", reduction, ("mean", "sum")))
-        if not isinstance(intercept, bool | np.bool_):
-            raise InputError(f"intercept is True or False, not {intercept!r}.")
+        for name, flag in ("intercept", intercept), ("penalize_intercept", penalize_intercept):
+            if not isinstance(flag, bool | np.bool_):
+                raise InputError(f"{name} is True or False, not {flag!r}.")
         given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction)
         problem, design = _of_rows(given, loss, init), given.design
-    return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty))
+        problem = replace(problem, intercept=given.intercept and not penalize_intercept)
+    return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
 
 
 def _of_objective(objective: Callable[[Array], Array], init: Any) -> PosedProblem:
@@ -100,7 +107,6 @@ def _of_rows(given: given_rows.GivenRows, loss: Any, init: Any) -> PosedProblem:
         rows=given.rows,
         n=jnp.asarray(given.n, jnp.int32),
         loss=_loss(loss, given.classes),
-        intercept=given.intercept,
         defeats=frozenset(defeated),
         start=jnp.zeros(shape, dtype) if isinstance(init, str) else _start(init, shape, dtype),
         init=init if isinstance(init, str) and init != "zeros" else None,
@@ -133,7 +139,7 @@ def _loss(given: Any, classes: int) -> Loss:
 
 
 def _penalties(
-    problem: PosedProblem, design: Design | None, l2: Any, l1: Any, other: Any
+    problem: PosedProblem, design: Design | None, l2: Any, l1: Any, penalty: Any, constraint: Any
 ) -> dict[str, Penalty]:
     assert problem.start is not None
     dtype, strengths = problem.start.dtype, dict[str, Any]()
@@ -144,23 +150,32 @@ def _penalties(
         if not given_rows.is_traced(value) and not 0 <= float(value) < np.inf:
             raise InputError(f"{name} is a finite number of at least 0, not {value}.")
         strengths[name] = value
-    own = None
-    if other is not None:
-        numbers = dict(other) if isinstance(other, Mapping) else {"use": other}
-        penalty = as_penalty(numbers.pop("use", None))
-        numbers = {name: _number(name, x, problem, design) for name, x in numbers.items()}
-        own = _looked_over(penalty.with_numbers(**numbers), problem)
-    penalties = penalties_of(**strengths, penalty=own)
+
+    def with_numbers(given: Any, find: Callable[[Any], Penalty]) -> Penalty:
+        numbers = dict(given) if isinstance(given, Mapping) else {"use": given}
+        found = find(numbers.pop("use", None))
+        return found.with_numbers(**{k: _number(k, x, problem, design) for k, x in numbers.items()})
+
+    if penalty is not None:
+        penalty = _looked_over(with_numbers(penalty, as_penalty), problem)
+    if constraint is not None:
+        constraint = with_numbers(constraint, constraints.as_constraint)
+        check_constraint(constraint, _penalised_zeros(problem))
+    penalties = penalties_of(**strengths, penalty=penalty, constraint=constraint)
     return jax.tree.map(lambda number: jnp.asarray(number, dtype), penalties)
 
 
-def _looked_over(penalty: Penalty, problem: PosedProblem) -> Penalty:
+def _penalised_zeros(problem: PosedProblem) -> Any:
     assert problem.start is not None
+    rows, *classes = problem.start.shape
+    return np.zeros((rows - problem.intercept, *classes), problem.start.dtype)
+
+
+def _looked_over(penalty: Penalty, problem: PosedProblem) -> Penalty:
     check_penalty_arguments(penalty)
     if penalty.function in (each.function for each in PENALTIES.values()):
         return penalty
-    rows, *classes = problem.start.shape
-    zeros: Any = np.zeros((rows - problem.intercept, *classes), problem.start.dtype)
+    zeros = _penalised_zeros(problem)
     own_functions.check_penalty(penalty, zeros)
     if not penalty.smooth:
         return penalty

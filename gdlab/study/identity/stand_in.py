@@ -41,6 +41,10 @@ class _StandIn(Problem):
     def value_and_gradient(self, weights: Array) -> tuple[Array, Array]:
         return self.value(weights), lax.cos(self._mixed(weights, self.l2, self.no_l2))
 
+    def hessian(self, weights: Array) -> Array:
+        mixed = self._mixed(weights, self.l2, self.no_l2).ravel()
+        return jnp.outer(lax.sinh(mixed), mixed)
+
     def row_gradients(self, weights: Array) -> Array:
         assert self.rows is not None
         return jnp.tensordot(self.rows.labels, self.gradient(weights), 0)
