@@ -18,7 +18,7 @@ from gdlab.errors import GradientMismatch
 from gdlab.methods.lazy import Iterate
 from gdlab.model.hints import FOR_CPU
 from gdlab.study.cases import Case
-from gdlab.study.check_first import check_penalties
+from gdlab.study.check_first import check_penalties, check_projections
 from gdlab.study.filling import LatestData, cases_of, filled
 from gdlab.study.grouping import plan
 from gdlab.study.planning import Planner
@@ -74,6 +74,9 @@ class _Problem:
 
     def section(self) -> Section:
         first, subject = self.first, self.subject(self.case)
+        projects = [Check("model.constraint", "projecting twice", True)] * check_projections(
+            self.tiles
+        )
         tile, data = filled(first, {}), self.data.of(first)
         points = subject.points(engine.trained_points(tile, data))
         alone = (
@@ -93,7 +96,7 @@ class _Problem:
         with ThreadPoolExecutor(1) as pool:
             own = pool.submit(without_the_engine)
             of_engine = self._engine_checks(alone, points)
-            checks = own.result() + of_engine + self._penalty_checks()
+            checks = own.result() + of_engine + self._penalty_checks() + projects
         return Section(self._title(l2), [point.name for point in points], _merged(checks))
 
     def _penalty_checks(self) -> list[Check]:
@@ -152,6 +155,7 @@ class _Problem:
             ]
             parts += ["standardised"] * (case.design.scale is not None)
             parts += [f"{form.outputs} classes"] * (form.outputs > 1)
+            parts += ["intercept penalised"] * (case.intercept and not form.intercept)
         parts += [words.count(form.size, "weight"), f"l2 = {l2:g}"]
         return ", ".join([*parts, f"{form.dtype} on {self.first.devices[0].platform}"])
 

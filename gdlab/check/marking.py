@@ -59,6 +59,5 @@ def _exercise(study: Study) -> Exercise:
             )
         first = Planner(study).runs()[0].resolved
         assert first.case is not None
-        return Exercise(
-            first.case.design, first.case.source.features, first.l2, first.setting.dtype
-        )
+        rows = first.case.design, first.case.source.features
+        return Exercise(*rows, first.l2, first.setting.dtype, model.penalize_intercept)

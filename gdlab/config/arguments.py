@@ -5,9 +5,6 @@ from inspect import Parameter, signature
 from typing import Any
 
 from gdlab.errors import InputError, unknown_name
-from gdlab.model.constraints import KEY, check_numbers, projection_of
-from gdlab.model.own_functions import check_projection
-from gdlab.model.penalties import Penalty
 
 _STEP_SIZES = ("lr", "eta", "step_size")
 
@@ -47,19 +44,6 @@ def check_penalty_arguments(penalty: Any) -> None:
             "model.penalty",
             penalty.numbers,
         )
-
-
-def check_constraint(constraint: Penalty, weights: Any) -> None:
-    """Whether its projection takes such weights and its numbers, and gives weights back."""
-    project, numbers = projection_of(constraint), constraint.numbers
-    parameters = list(signature(project).parameters.values())
-    if not parameters:
-        raise InputError("a projection takes the weights, and this one takes nothing.", KEY)
-    check_arguments(parameters[1:], numbers, KEY, ["use"])
-    if constraint.vertex:
-        check_numbers(numbers)
-    else:
-        check_projection(lambda weights: project(weights, **numbers), weights)
 
 
 def check_takes(

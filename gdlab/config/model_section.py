@@ -18,21 +18,25 @@ from gdlab.config.fields import (
 from gdlab.config.formulas import OF_DATA, OF_MODEL
 from gdlab.config.plugins import find_function, find_plugin
 from gdlab.config.settings import Call, ModelSpec
-from gdlab.config.sweeps import Sweep
+from gdlab.config.sweeps import Choice, Sweep
 from gdlab.errors import InputError
-from gdlab.results.conventions import PENALTY_KEY
+from gdlab.results.conventions import OPTIONAL_KEYS
 
 STARTS = ("zeros", "normal", "least_squares")
 
 
 def model_fields(folder: Path) -> dict[str, Field]:
+    call = Field(partial(_bare_call, folder), nested=partial(_call_sweep, folder))
     return {
         "loss": Field(lambda value, key: find_function(value, folder, key), "cross_entropy"),
         "objective": Field(lambda value, key: find_plugin(value, folder, key)),
         "l2": Field(Number(0, names=OF_DATA), 0),
         "l1": Field(Number(0, names=OF_MODEL), 0),
-        "penalty": Field(partial(_bare_penalty, folder), nested=partial(_penalty_sweep, folder)),
+        "penalty": call,
+        "constraint": call,
+        "convex": Field(flag, False),
         "intercept": Field(flag, True),
+        "penalize_intercept": Field(flag, False),
         "reduction": Field(word("mean", "sum"), "mean"),
         "init": Field(_start, "zeros", takes_list=True),
     }
@@ -51,18 +55,33 @@ def model_sweep(value: Any, folder: Path) -> Sweep:
         if chosen["objective"] and isinstance(chosen["init"], str):
             message = "with an objective, list the starting weights, as in `init: [1, 1]`."
             raise InputError(message, "model.init")
+        if chosen["objective"] and chosen["convex"]:
+            raise InputError("the optimum is solved for only where there is data.", "model.convex")
         return ModelSpec(**chosen)
 
-    # A method's own argument may be named `penalty`, so this column has the section's name too.
-    penalty = fields.pop("penalty").sweep(values.get("penalty"), PENALTY_KEY, PENALTY_KEY)
-    return sweeps.crossed(read_fields(fields, values, "model") | {"penalty": penalty}, build)
+    # A method's own argument may have such a name, so these columns have the section's name too.
+    optional = {
+        name: _unless_false(fields.pop(name).sweep(values.get(name), key, key))
+        for key in OPTIONAL_KEYS
+        for name in [key.removeprefix("model.")]
+    }
+    return sweeps.crossed(read_fields(fields, values, "model") | optional, build)
 
 
-def _bare_penalty(folder: Path, value: Any, key: str) -> Call:
+def _unless_false(sweep: Sweep) -> Sweep:
+    """A switch that is off counts as unset."""
+
+    def choices() -> list[Choice]:
+        return [Choice(False, {}) if each.value is False else each for each in sweep.choices()]
+
+    return Sweep(sweep.size, choices)
+
+
+def _bare_call(folder: Path, value: Any, key: str) -> Call:
     return Call(find_function(value, folder, key), {})
 
 
-def _penalty_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
+def _call_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
     if values.get("use") is None:
         raise expected("{use: NAME or FUNCTION, ...}", values, key)
     use = Field(lambda value, key: find_function(value, folder, key))

@@ -16,7 +16,7 @@ from gdlab.results.conventions import MODEL_KEYS
 class Call:
     """A nested `{use: ...}`, such as a schedule: a function, and the arguments to call it with."""
 
-    function: Plugin | str  # only a penalty's may be a built-in's name
+    function: Plugin | str  # only a penalty's or a constraint's may be a built-in's name
     arguments: Mapping[str, "Value"]
 
 
@@ -51,7 +51,10 @@ class ModelSpec:
     l2: float | Formula
     l1: float | Formula
     penalty: Call | None
+    constraint: Call | None
+    convex: bool
     intercept: bool
+    penalize_intercept: bool
     reduction: Literal["mean", "sum"]
     init: str | tuple[float, ...]
 

@@ -30,6 +30,8 @@ def fit(weights: Array, problem: Problem) -> dict[str, Array]:
 
         value, gradient, wrong, shares = problem.total(term)
         loss, accuracy = value / shares, jnp.maximum(1 - wrong / shares, 0)
+        if problem.loss and problem.loss.numeric_labels:
+            accuracy = value * jnp.nan
         value, gradient = problem.add_penalties(weights, value, gradient)
     return {
         "objective": value + problem.nonsmooth_value(weights),

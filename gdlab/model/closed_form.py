@@ -1,6 +1,17 @@
 """The cross-entropy gradient by the textbook's formula, in NumPy alone."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
+
+
+class Formulas(NamedTuple):
+    """Functions of each row's scores and label."""
+
+    losses: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    slopes: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    curvatures_times: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def sigmoid(z: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Design:
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
     intercept: bool = True
-    classes: int = 2
+    classes: int = 2  # 0 for labels that are any numbers
     reduction: str = "mean"
 
     @property
@@ -53,6 +53,8 @@ class Design:
     @property
     def has_empty_class(self) -> bool:
         """Whether a class has no row that counts, so that the intercept alone separates it."""
+        if not self.classes:
+            return False
         return not np.bincount(self.y.astype(np.intp), self.shares, self.classes).all()
 
     def write_rows(self, start: int, stop: int, out: np.ndarray) -> np.ndarray:
@@ -165,10 +167,11 @@ class Design:
         return once.largest_row / (self.n * once.shares.max())
 
     def least_squares(self) -> np.ndarray:
-        """The shortest weights that fit labels of ±1 best, one class against the rest."""
+        """The shortest weights that best fit numeric labels, or ±1 for a class and the rest."""
         own = np.arange(self.classes) if self.classes > 2 else np.array([1])
         roots = np.sqrt(self.shares)
-        targets = np.where(self.y[:, None] == own, 1.0, -1.0) * roots[:, None]
+        labels = self.y[:, None]
+        targets = (np.where(labels == own, 1.0, -1.0) if self.classes else labels) * roots[:, None]
         if self.width <= WIDEST_FACTORED:
             # A running QR factor keeps the precision that the normal equations would square away.
             factor: Any = np.zeros((0, self.width + len(own)))
@@ -187,6 +190,15 @@ class Design:
         )
         columns = [lsmr(operator, each, atol=1e-10, btol=1e-10)[0] for each in targets.T]
         return np.column_stack(columns).reshape(self.weights_shape)
+
+    def written_out(self) -> "Design":
+        """The same rows as a plain matrix, in which the column of ones is a feature."""
+        matrix: Any
+        if isinstance(self.X, np.ndarray) or (self.center is not None and self.intercept):
+            matrix = np.concatenate([block for _, block in self.blocks()])
+        else:
+            matrix = self.sparse_form[0]
+        return replace(self, X=matrix, center=None, scale=None, intercept=False)
 
     def sample(self, rows: np.ndarray) -> "Design":
         weights = None if self.row_weights is None else self.row_weights[rows]

@@ -84,6 +84,12 @@ def exponential(scores: Array, labels: Array) -> Array:
     return jnp.exp(-_margins(scores, labels))
 
 
+def least_squares(scores: Array, labels: Array) -> Array:
+    """½ (z - y)², for labels that are any numbers."""
+    scores, labels = _alike(scores, labels)
+    return (scores - labels) ** 2 / 2
+
+
 def _margins(scores: ArrayLike, labels: ArrayLike) -> Array:
     scores, labels = _alike(scores, labels)
     return jnp.where(labels > 0, scores, -scores)
@@ -107,6 +113,8 @@ class Loss:
         curvature: A bound on its second derivative in the score, for `L`. By default that is
             looked for on a grid of scores.
         smooth: False if it has a kink, so that line searches and solvers refuse it.
+        numeric_labels: The labels are any numbers, as in a regression, and not classes. There is
+            then no accuracy, and no `L` unless `curvature` is given.
 
     >>> squared_error = Loss(lambda scores, labels: (scores - labels) ** 2 / 2, curvature=1)
     >>> squared_error.slopes(jnp.array([3.0]), jnp.array([1.0])).tolist()
@@ -116,6 +124,7 @@ class Loss:
     function: Callable[[Array, Array], Array]
     curvature: float | None = None
     smooth: bool = True
+    numeric_labels: bool = False
 
     def __call__(self, scores: Array, labels: Array) -> Array:
         return self.function(scores, labels)
@@ -129,7 +138,8 @@ class Loss:
 
     def curvature_bound(self) -> float | None:
         """The stated bound, or else the largest curvature on a grid of scores, if it levels off."""
-        return self.curvature or _largest_curvature(self)
+        # The grid has labels of 0 and 1 alone.
+        return self.curvature or (None if self.numeric_labels else _largest_curvature(self))
 
 
 def slope_is_wrong_at_zero(loss: Loss) -> Array:
@@ -169,6 +179,12 @@ def builtin_loss(name: str, classes: int) -> Loss:
     return SOFTMAX if classes > 2 else LOSSES[name]
 
 
+def takes_numbers(loss: object) -> bool:
+    """Whether the labels of a name, a function or a `Loss` are any numbers."""
+    found = LOSSES.get(loss) if isinstance(loss, str) else loss
+    return isinstance(found, Loss) and found.numeric_labels
+
+
 def check_classes(loss: object, classes: int) -> None:
     if classes > 2 and loss != "cross_entropy":
         advice = "Pick two with data.classes, or one against the rest with data.positive."
@@ -196,5 +212,6 @@ LOSSES = {
     "perceptron": Loss(perceptron, smooth=False),
     "hinge": Loss(hinge, smooth=False),
     "exponential": Loss(exponential),
+    "least_squares": Loss(least_squares, curvature=1, numeric_labels=True),
 }
 SOFTMAX = Loss(softmax_cross_entropy, curvature=1 / 2)

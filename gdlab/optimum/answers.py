@@ -8,7 +8,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gdlab.model.closed_form import Formulas
 from gdlab.model.design import Design
+from gdlab.optimum.proximal import Proximal
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -20,11 +22,26 @@ class HasDesign(Protocol):
     def design(self) -> Design: ...
 
 
+class SmoothPenalty(Protocol):
+    """Of the weights without the intercept, of shape (features, outputs)."""
+
+    def value_and_gradient(self, weights: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    def hessian(self, weights: np.ndarray) -> np.ndarray: ...
+
+
 class Question(NamedTuple):
     case: HasDesign
-    loss: str
+    loss: str | Formulas
     l2: float
     l1: float
+    penalty: SmoothPenalty | None = None
+    proximal: Proximal | None = None  # a constraint or a penalty, in the place of l1
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether it has a term that is known only to be convex."""
+        return bool(self.penalty or self.proximal) or not isinstance(self.loss, str)
 
 
 @dataclass(frozen=True, eq=False)

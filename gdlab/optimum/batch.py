@@ -8,7 +8,7 @@ import numpy as np
 
 from gdlab.optimum.answers import EPS
 from gdlab.optimum.matrices import Matrix
-from gdlab.optimum.terms import Softmax, Terms
+from gdlab.optimum.terms import Softmax, Squares, Terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,10 @@ class Batch:
     @property
     def unpenalised(self) -> bool:
         return not (self.l2.any() or self.l1.any())
+
+    @property
+    def may_separate(self) -> bool:
+        return self.unpenalised and self.terms is not Squares
 
     def take(self, chosen: np.ndarray) -> "Batch":
         if chosen.all():
@@ -85,7 +89,7 @@ class Evaluation:
 
     @cached_property
     def sensitivity(self) -> np.ndarray:
-        return self.value + total(self.bulk * np.abs(self.weights))
+        return self.value + total((self.bulk + self._cancelled) * np.abs(self.weights))
 
     @property
     def precision(self) -> float:
@@ -94,7 +98,15 @@ class Evaluation:
     @property
     def noise(self) -> np.ndarray:
         """How much of the gradient may be rounding."""
-        return self.precision * self.bulk
+        return self.precision * self.bulk + self._cancelled
+
+    @cached_property
+    def _cancelled(self) -> np.ndarray | float:
+        """A residual is right to the last digit of its label, however small it is itself."""
+        if not isinstance(self.terms, Squares):
+            return 0.0
+        sizes = EPS * self.batch.shares * np.abs(self.batch.labels[..., None])
+        return self.batch.features.transposed_times(sizes, np.abs)
 
     @cached_property
     def diagonal(self) -> np.ndarray:

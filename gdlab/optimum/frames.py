@@ -21,11 +21,15 @@ def stays_sparse(design: Design) -> bool:
 class Frame:
     """The intercept absorbs any centre, so this is the same problem, better conditioned."""
 
-    def __init__(self, design: Design, penalised: bool, can_separate: bool = True) -> None:
+    def __init__(
+        self, design: Design, penalised: bool, can_separate: bool = True, narrow: bool = True
+    ) -> None:
+        """With `narrow`, sparse rows lose their empty columns."""
         if sparse.issparse(design.X) and not stays_sparse(design):
             design = replace(design, X=design.X.toarray())  # type: ignore[union-attr]
         self.design = design
-        self.labels, self.shares = design.y.astype(np.intp), design.shares[:, None]
+        self.labels = design.y.astype(np.intp if design.classes else np.float64)
+        self.shares = design.shares[:, None]
         outputs = np.arange(design.classes) if design.classes > 2 else np.ones(1, int)
         own = self.labels[:, None] == outputs
         self.alive = (self.shares > 0) & (~own | (design.classes <= 2))
@@ -43,8 +47,10 @@ class Frame:
                 self.matrix[rows] = block
         elif not self.alive.any():
             self.matrix = sparse.csr_array((design.n, design.width))
-        else:
+        elif narrow:
             self._keep_used(centred.sparse_form[0])
+        else:
+            self.matrix = centred.sparse_form[0]
 
     def _screen(self, own: np.ndarray, penalised: bool) -> None:
         design = self.design

@@ -53,7 +53,7 @@ def minimise(batch: Batch, start: np.ndarray, solver: Solver) -> Solved:
         for old, new in zip(best, found, strict=False):
             old[places[tighter]] = new[tighter]
         unbounded = np.isinf(error[places]).ravel()
-        if unpenalised and unbounded.any():
+        if batch.may_separate and unbounded.any():
             gone, parts = separated(point, step, moves)
             if gone.any():
                 best.alive[places] &= ~gone

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gdlab.model.design import Design
-from gdlab.optimum import inference
+from gdlab.optimum import inference, lagrangian, tangents
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
 from gdlab.optimum.batch import Batch, Evaluation
+from gdlab.optimum.composite import Composite
 from gdlab.optimum.equations import MOST_FACTORED, Solver
 from gdlab.optimum.frames import Frame, stays_sparse
 from gdlab.optimum.hinge import minimise_hinge
@@ -17,13 +19,20 @@ from gdlab.optimum.inverse import Spectrum
 from gdlab.optimum.large_margins import settle
 from gdlab.optimum.matrices import DenseStack, Matrix, SparseMatrix
 from gdlab.optimum.newton import Solved, minimise
-from gdlab.optimum.terms import Exponential, Logistic, Softmax
+from gdlab.optimum.terms import Exponential, Logistic, Softmax, Squares, Terms
 from gdlab.system.blas import blas_threads_for
 
-SMOOTH = {"cross_entropy": Logistic, "exponential": Exponential}
+SEPARABLE = ("cross_entropy", "exponential")
+SMOOTH: dict[Any, type[Terms]] = {
+    "cross_entropy": Logistic,
+    "exponential": Exponential,
+    "least_squares": Squares,
+}
 CONVEX = (*SMOOTH, "hinge", "perceptron")
+# The composite solver factors the Hessian, and its bound reads the rows twice for each weight.
+MOST_COMPOSITE = 1000
 NUMBERS_IN_A_BATCH = 1 << 19
-# A bound looser than this share of the rows' total weight is not worth reporting.
+# A bound looser than this share of a typical objective is not worth reporting.
 LOOSEST = 1e-5
 # A weight with a smaller part in a separating direction is not named.
 SMALLEST_PART = 1e-6
@@ -39,8 +48,12 @@ def solve(
     May raise OutOfTime, whose `reached` a later call can take as its `starts`.
     """
     by_case: dict[Any, list[Question]] = {}
+    composite = []
     for question in questions:
-        by_case.setdefault(question.case, []).append(question)
+        if question.is_composite:
+            composite.append(question)
+        else:
+            by_case.setdefault(question.case, []).append(question)
     alike: dict[tuple[Any, ...], list[Question]] = {}
     for case, own in by_case.items():
         clock.check()
@@ -58,6 +71,34 @@ def solve(
                 alike.setdefault((*shape, *kind), []).append(each)
     for (lanes, *_), own in alike.items():
         yield from _along_lanes(own, lanes, clock, starts or {})
+    for question in composite:
+        yield question, _composite_optimum(question, clock)
+
+
+def _composite_optimum(question: Question, clock: Deadline) -> Optimum | None:
+    design = question.case.design
+    with np.errstate(all="ignore"), _threads(design):
+        frame = Frame(design, penalised=True, can_separate=False, narrow=False)
+        objective = Composite(question, _batch([question], [frame], clock), design.intercept)
+        try:
+            found = tangents.bound(objective, lagrangian.minimise(objective))
+        except (lagrangian.NotConvex, np.linalg.LinAlgError):
+            return None
+    if not found.error <= _loosest(frame):
+        return None
+    optimum = Optimum(found.value, found.error, found.sensitivity, found.sensitivity)
+    common = design.classes > 2 and design.intercept
+    if found.flat != int(common):
+        return optimum
+    minimiser = frame.as_trained(found.weights.reshape(objective.shape))
+    flat = _common_intercept(minimiser.shape) if common else None
+    return replace(optimum, minimiser=minimiser, flat=flat)
+
+
+def _loosest(frame: Frame) -> float:
+    """Numeric labels have units, and so has their loss."""
+    sizes = 1 if frame.design.classes else np.maximum(frame.labels[:, None] ** 2, 1)
+    return LOOSEST * float((frame.shares * sizes).sum())
 
 
 def _along_lanes(
@@ -76,7 +117,7 @@ def _along_lanes(
             frames, solver = {case: frames[case] for case in cases if case in frames}, Solver()
         with np.errstate(all="ignore"), _threads(asked[0].case.design):
             for case in cases.keys() - frames.keys():
-                frames[case] = Frame(case.design, penalised, can_separate=loss in SMOOTH)
+                frames[case] = Frame(case.design, penalised, can_separate=loss in SEPARABLE)
             own = [frames[each.case] for each in asked]
             batch = _batch(asked, own, clock)
             start = batch.zeros()
@@ -122,7 +163,7 @@ def _batch(asked: Sequence[Question], frames: Sequence[Frame], clock: Deadline) 
 
 
 def _answers(
-    batch: Batch, frames: Sequence[Frame], start: np.ndarray, solver: Solver, loss: str
+    batch: Batch, frames: Sequence[Frame], start: np.ndarray, solver: Solver, loss: object
 ) -> tuple[list[Optimum | None], np.ndarray]:
     factored = start[0].size <= MOST_FACTORED
     if loss == "hinge":
@@ -135,7 +176,9 @@ def _answers(
     for at in failed:
         one = batch.take(np.arange(len(frames)) == at)
         again = minimise(one, one.zeros(), Solver(thorough=True))
-        for kept, new in zip(solved, settle(one, again) if one.unpenalised else again, strict=True):
+        for kept, new in zip(
+            solved, settle(one, again) if one.may_separate else again, strict=True
+        ):
             kept[at] = new[0]
     if factored and solved.alive.any() and batch.unpenalised:
         point = Evaluation(batch.keeping(solved.alive), solved.weights)
@@ -149,11 +192,11 @@ def _optima(
     left = solved.alive.sum(axis=(1, 2)).tolist()
     bounds = np.concatenate(solved[:3], axis=1)[..., 0].tolist()
     for at, (frame, (value, error, sensitivity)) in enumerate(zip(frames, bounds, strict=True)):
-        if not error <= LOOSEST * frame.shares.sum():
+        if not error <= _loosest(frame):
             yield None
             continue
         found: dict[str, Any] = {}
-        if spectra and left[at] and batch.terms is not Exponential:
+        if spectra and left[at] and batch.terms in (Logistic, Softmax):
             found["standard_errors"] = inference.standard_errors(frame, spectra[at])
             found["likelihood_unit"] = inference.likelihood_unit(frame.design)
         if left[at] < frame.margins:
@@ -165,8 +208,9 @@ def _optima(
                 found["flat"] = inference.flat_directions(frame, spectra[at])
             elif batch.terms is Softmax and frame.design.intercept:
                 found["flat"] = _common_intercept(found["minimiser"].shape)
-        # No row's slope is above twice its loss, and each score has every column's offset in it.
-        offsets = 2 * value * frame.offsets(solved.weights[at])
+        # The loss bounds the rows' slopes, and each score has every column's offset in it.
+        slopes = np.sqrt(2 * value * frame.shares.sum()) if batch.terms is Squares else 2 * value
+        offsets = slopes * frame.offsets(solved.weights[at])
         yield Optimum(value, error, sensitivity, sensitivity + offsets, **found)
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gdlab.model import closed_form
+from gdlab.model.closed_form import Formulas
 
 
 class Logistic:
@@ -98,4 +99,42 @@ class Softmax:
         return np.einsum("bnk,bnk->bn", self.probabilities, gains)[..., None] - gains
 
 
-Terms = Logistic | Softmax
+class Squares:
+    """Half the squared distance to labels that are any numbers."""
+
+    def __init__(self, scores: np.ndarray, labels: np.ndarray, alive: np.ndarray) -> None:
+        self.slopes = np.where(alive, scores - labels[..., None], 0)
+        self.values = self.slopes[..., 0] ** 2 / 2
+        self.curvatures = alive.astype(float)
+
+    def curved(self, moves: np.ndarray) -> np.ndarray:
+        return self.curvatures * moves
+
+    def shrinkage(self, moves: np.ndarray) -> np.ndarray:
+        """Every slope is a feasible dual point."""
+        return np.zeros_like(moves)
+
+
+class Own:
+    """A user's loss, of which only the composite solver asks anything."""
+
+    def __init__(
+        self, formulas: Formulas, scores: np.ndarray, labels: np.ndarray, alive: np.ndarray
+    ) -> None:
+        self._formulas, self._rows, self._alive = formulas, (scores.ravel(), labels.ravel()), alive
+        self.values = self._counted(formulas.losses(*self._rows))[..., 0]
+        self.slopes = self._counted(formulas.slopes(*self._rows))
+
+    @cached_property
+    def curvatures(self) -> np.ndarray:
+        """A negative one beyond rounding is kept, and spoils the Hessian."""
+        found = self._counted(
+            self._formulas.curvatures_times(*self._rows, np.ones(self._alive.size))
+        )
+        return np.where(found < -1e-12 * np.abs(found).max(), found, found.clip(0))
+
+    def _counted(self, of_rows: np.ndarray) -> np.ndarray:
+        return np.where(self._alive, of_rows.reshape(self._alive.shape), 0)
+
+
+Terms = Logistic | Softmax | Squares

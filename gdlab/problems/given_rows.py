@@ -10,6 +10,7 @@ from scipy import sparse
 
 from gdlab.data.labels import fit_labels
 from gdlab.data.limits import MAX_CLASSES
+from gdlab.data.numeric_labels import of_vector
 from gdlab.data.proportions import as_outcomes
 from gdlab.data.readers.arrays import as_array, as_matrix
 from gdlab.data.rows import Examples
@@ -38,14 +39,23 @@ def is_traced(value: Any) -> bool:
 
 
 def read(
-    X: Any, y: Any, row_weights: Any, classes: int | None, intercept: bool, reduction: str
+    X: Any,
+    y: Any,
+    row_weights: Any,
+    classes: int | None,
+    intercept: bool,
+    reduction: str,
+    numeric_labels: bool,
 ) -> GivenRows:
     if X is None or y is None:
         raise InputError("a problem needs X and y, or else an objective.")
     X = _features(X)
     dtype = jax.dtypes.canonicalize_dtype(X.dtype if X.dtype in ("float32", "float64") else float)
     y, weights = _vector(y, X, "y"), _row_weights(row_weights, X)
-    labels, classes, proportions = _labels(y, classes, weighted=weights is not None)
+    if numeric_labels:
+        labels, classes, proportions = _numbers(y, classes), 0, False
+    else:
+        labels, classes, proportions = _labels(y, classes, weighted=weights is not None)
     if proportions:
         assert weights is not None
         outcomes, origins = as_outcomes(Examples(np.empty((len(y), 0)), labels, np.ones(len(y))))
@@ -138,6 +148,17 @@ def _labels(y: Any, classes: int | None, weighted: bool) -> tuple[Any, int, bool
     if not valid.all():
         raise InputError(f"{_row(int(valid.argmin()))}: a label is from 0 to {classes - 1}.")
     return y, classes, False
+
+
+def _numbers(y: Any, classes: int | None) -> Any:
+    if classes is not None:
+        raise InputError("this loss takes labels that are numbers, so there are no classes.")
+    if is_traced(y):
+        return y
+    numbers = of_vector(y)
+    if not (finite := np.isfinite(numbers)).all():
+        raise InputError(f"{_row(int(finite.argmin()))} is not a finite number.")
+    return numbers
 
 
 def _row(number: int) -> str:

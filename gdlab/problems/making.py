@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from gdlab.config import formulas
-from gdlab.config.arguments import check_constraint, check_penalty_arguments
+from gdlab.config.arguments import check_penalty_arguments
 from gdlab.config.model_section import STARTS
 from gdlab.errors import InputError, unknown_name
 from gdlab.model import constraints, losses, own_functions
@@ -20,6 +20,7 @@ from gdlab.model.losses import Loss
 from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, penalties_of
 from gdlab.model.posed import PosedProblem
 from gdlab.problems import given_rows
+from gdlab.study.constraining import check_constraint
 
 
 def make_problem(
@@ -47,7 +48,8 @@ def make_problem(
     Args:
         X: Shape (rows, features): an array, or a SciPy sparse matrix.
         y: Shape (rows,). Of two labels the later in order is the positive one, and more give
-            softmax. Traced labels must be 0 and 1, or -1 and 1, unless `classes` is given.
+            softmax. Traced labels must be 0 and 1, or -1 and 1, unless `classes` is given. Under
+            "least_squares" they are any numbers.
         loss: A built-in's name, a function `f(scores, labels)` or a `gdlab.Loss`.
         l2, l1: Strengths. If the data is not traced they may be formulas, such as "L/1000".
         penalty: A smooth function of the weights without the intercept, a `gdlab.Penalty`, or as
@@ -83,10 +85,13 @@ def make_problem(
         for name, flag in ("intercept", intercept), ("penalize_intercept", penalize_intercept):
             if not isinstance(flag, bool | np.bool_):
                 raise InputError(f"{name} is True or False, not {flag!r}.")
-        given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction)
+        numeric = losses.takes_numbers(loss)
+        given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction, numeric)
         problem, design = _of_rows(given, loss, init), given.design
         problem = replace(problem, intercept=given.intercept and not penalize_intercept)
-    return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
+    problem = replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
+    assert problem.start is not None
+    return replace(problem, start=problem.project(problem.start))
 
 
 def _of_objective(objective: Callable[[Array], Array], init: Any) -> PosedProblem:

@@ -7,15 +7,13 @@ import pandas as pd
 
 from gdlab import words
 from gdlab.results import failures, labels
-from gdlab.results.conventions import OTHER_AIMS
+from gdlab.results.conventions import CONSTRAINT_KEY, KINKED, OTHER_AIMS, PENALTY_KEY
 from gdlab.results.selection import Ranking
 
 MAX_FAR_NOTES = 3
 MAX_NAMED = 12
 # More of these always helps, so a winner at the edge says nothing about the grid.
 BUDGET_KEYS = ("steps", "epochs", "tolerance")
-# The losses that newton refuses.
-KINKED = ("hinge", "perceptron")
 
 
 def notes(ranking: Ranking) -> list[str]:
@@ -134,6 +132,8 @@ def _remedies(ranking: Ranking, index: int) -> str:
     # A rise that is small beside the gap is not what keeps the run from the optimum.
     if (changes > 0.01 * run["gap"]).any() and failures.takes_rate(ranking, index):
         remedies.append("a smaller or decaying learning_rate, since the objective goes up and down")
-    if written.get("use") != "newton" and written.get("loss") not in KINKED:
+    # newton refuses a kink and a constraint, and a penalty of the user's may have a kink.
+    refused = written.get("loss") in KINKED or CONSTRAINT_KEY in written or PENALTY_KEY in written
+    if written.get("use") != "newton" and not refused:
         remedies.append("use: newton")
     return "; ".join(remedies)

@@ -15,6 +15,7 @@ from gdlab.report import style
 from gdlab.report.bands import WORST, Band, Bands
 from gdlab.report.style import Entry, Picture
 from gdlab.report.theory import gd_bound
+from gdlab.results.conventions import CONSTRAINT_KEY, KINKED, OTHER_AIMS
 from gdlab.results.convergence import CLOCKS
 from gdlab.results.scoring import MAXIMISED
 from gdlab.results.selection import MAX_COMPARED, Ranking
@@ -27,7 +28,7 @@ def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
     ranking = Ranking(stored)
     curves = ranking.stored.table("curves")
     if y == "gap":
-        y = progress_column(ranking.settings)
+        y = progress_column(ranking, ranking.settings)
     for name in (x, y):
         if name == "seconds" and not _filled(curves, name):
             raise InputError("these runs have no time of their own. Run them with timed: true.")
@@ -61,7 +62,7 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     runs = ranking.runs[ranking.runs["setting"].isin(best.index) & (ranking.runs["step"] > 0)]
     if runs.empty:
         return
-    y, title = progress_column(settings), ranking.names.problem_label(best.index[0])
+    y, title = progress_column(ranking, settings), ranking.names.problem_label(best.index[0])
     what = style.NAMES.get(y, y).capitalize()
     band = ""
     if best["runs"].max() > 1:
@@ -88,14 +89,22 @@ def pictures(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         elif name == "convergence_passes" and same_pace:
             style.top_axis(ax, pace[0], "steps")
         caption = f"{what} against {style.NAMES.get(x, x)}, {which}.{band}"
+        if y == "grad_norm" and CONSTRAINT_KEY in ranking.written[best.index[0]]:
+            caption += " Under a constraint it is the length of a projected step of size 1."
         if shown["diverged"].any():
             caption += " A diverged run counts as infinitely bad."
         if entries:
             yield style.picture(name, caption, ax, entries, title)
 
 
-def progress_column(settings: pd.DataFrame) -> str:
-    return "gap" if _filled(settings, "gap") else "objective"
+def progress_column(ranking: Ranking, settings: pd.DataFrame) -> str:
+    """The gap, or else the gradient's norm if that falls to 0 where these runs are heading."""
+    if _filled(settings, "gap"):
+        return "gap"
+    written = [ranking.written[i] for i in settings.index]
+    if any(each.get("loss") in KINKED or each.get("use") in OTHER_AIMS for each in written):
+        return "objective"
+    return "grad_norm"
 
 
 def draw(

@@ -32,12 +32,12 @@ def heat_maps(ranking: Ranking) -> Iterator[Picture]:
         same_data = np.array([data[i] == data[index] for i in own.index], dtype=bool)
         own = own[same_data & (own["edition"] == winner["edition"])]
         measure = winner["select"]
-        if measure in ("objective", "gap"):
-            measure = curves.progress_column(own)
+        if within_a_problem := measure in ("objective", "gap"):
+            measure = curves.progress_column(ranking, own)
         if measure != "gap":
             own = own[own["contest"] == winner["contest"]]
-        if measure == "objective" and own["problem"].nunique() > 1:  # which would not compare
-            measure = winner["across"]
+        if within_a_problem and measure != "gap" and own["problem"].nunique() > 1:
+            measure = winner["across"]  # since those would not compare
         written = [ranking.written[i] for i in own.index]
         sizes = {key: len({repr(w.get(key)) for w in written}) for key in labels.differing(written)}
         keys = sorted(sizes, key=lambda key: -sizes[key])[:2]

@@ -16,6 +16,7 @@ from gdlab import words
 from gdlab.report import curves, style
 from gdlab.report.style import Entry, Picture
 from gdlab.results import labels
+from gdlab.results.conventions import CONSTRAINT_KEY
 from gdlab.results.geometry import class_scores, monomials, path_of
 from gdlab.results.selection import Ranking
 
@@ -101,6 +102,8 @@ def _contours(ranking: Ranking, run: pd.Series, grid: pd.DataFrame) -> Scene:
             line.set_data(*weights[steps <= step].T)
 
     caption = "Contours of the objective, and each run's path through its recorded steps."
+    if CONSTRAINT_KEY in ranking.written[run["setting"]]:
+        caption += " The contours are drawn only where the constraint holds."
     picture = style.picture(
         "contours", caption, ax, entries, ranking.names.problem_label(run["setting"])
     )

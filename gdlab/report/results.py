@@ -74,7 +74,8 @@ class Results:
         """One column of `curves` against another, as the median and 10-90% band over seeds.
 
         Draws each method's best setting, or every setting with `best=False`, on `ax` or on a new
-        pyplot figure. Where the gap is not known, the objective stands in for it.
+        pyplot figure. Where the gap is not known, the gradient's norm stands in for it, or the
+        objective if the loss has a kink.
         """
         from gdlab.report.curves import plot
 

@@ -20,7 +20,7 @@ MAX_MARKED = 40
 
 def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """One problem's final gap against step size, with other settings at the method's best."""
-    y, lines = curves.progress_column(settings), {}
+    y, lines = curves.progress_column(ranking, settings), {}
     settings, left_out = settings[~settings["partial"]], []
     for index in ranking.best_of(settings).index[: curves.MAX_NAMED]:
         for key in RATE_KEYS:

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 # With the data, these make a problem. Its id depends on their order.
 MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 PENALTY_KEY = "model.penalty"
+CONSTRAINT_KEY = "model.constraint"
+# These are written only when they are set, so a problem without them keeps its id.
+OPTIONAL_KEYS = (PENALTY_KEY, CONSTRAINT_KEY, "model.penalize_intercept", "model.convex")
 # The measures that every curve has, in the order of their columns.
 FIXED_MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 # The columns of `runs` that say how a run went.
@@ -28,8 +31,10 @@ RESERVED_COLUMNS = {
 }
 # These methods seek a classifier, not the objective's minimum or probabilities.
 OTHER_AIMS = {"pla", "pocket", "least_squares"}
+# The gradient of these losses need not be small near a minimum.
+KINKED = ("hinge", "perceptron")
 
 
 def penalty_keys(written: Iterable[str]) -> list[str]:
-    """Those of a setting's keys that describe `model.penalty`, and so its problem too."""
-    return sorted(key for key in written if key.startswith(PENALTY_KEY))
+    """Those of a setting's keys that describe its further penalties, and so its problem too."""
+    return sorted(key for key in written if key.startswith(OPTIONAL_KEYS))

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from gdlab.results.conventions import MODEL_KEYS, PENALTY_KEY
+from gdlab.results.conventions import MODEL_KEYS, OPTIONAL_KEYS
 from gdlab.words import plain
 
 
 def is_problem_key(key: str) -> bool:
-    return key.split(".")[0] in MODEL_KEYS or key.startswith(("data.", PENALTY_KEY))
+    return key.split(".")[0] in MODEL_KEYS or key.startswith(("data.", *OPTIONAL_KEYS))
 
 
 def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -33,7 +33,20 @@ def check_before_training(tiles: Sequence[Tile[Run]]) -> dict[str, float]:
                 error = preflight.check_on_data(resolved.case.design, form, analytic, start)
             errors[data_id] = max(errors.get(data_id, 0.0), error)
     check_penalties(tiles)
+    check_projections(tiles)
     return errors
+
+
+def check_projections(tiles: Sequence[Tile[Run]]) -> bool:
+    """Refuses a user's `model.constraint` that does not project. Says whether there was any."""
+    own = [
+        (constraint, each)
+        for each in (tile.first.resolved for tile in tiles)
+        if (constraint := each.penalties.get("constraint")) and not constraint.vertex
+    ]
+    for constraint, resolved in own:
+        preflight.check_projection(constraint, resolved.start(0)[resolved.form.intercept :])
+    return bool(own)
 
 
 def check_penalties(tiles: Sequence[Tile[Run]]) -> list[float]:

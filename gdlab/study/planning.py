@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import xxhash
@@ -11,6 +12,7 @@ from gdlab.config.settings import Setting
 from gdlab.config.study import Study
 from gdlab.data.spec import DataSpec
 from gdlab.errors import InputError
+from gdlab.model.losses import takes_numbers
 from gdlab.results.store import Stored
 from gdlab.study.cases import Case, DataCache, DataSource
 from gdlab.study.conditioning import Conditioner
@@ -38,7 +40,7 @@ class Planner:
         self.sources: dict[str, DataSource] = {}  # the first of each data_id
         self._cache, self._problem_code, self._run_code = DataCache(), ProblemCode(), RunCode()
         self._conditioner, self.tuner = Conditioner(), Tuner()
-        self._loaded: dict[tuple[int, int], DataSource] = {}
+        self._loaded: dict[tuple[int, int, bool], DataSource] = {}
         self._cases: dict[tuple[DataSource, int | None, bool, str], Case] = {}
         self._labels: dict[int, dict[str, Any]] = {}
         self._problems: dict[tuple[int, int], tuple[str, str]] = {}
@@ -108,16 +110,19 @@ class Planner:
                     "an objective takes the place of data; give one.", "model.objective"
                 )
             return None
-        key = self._source(setting.data, seed), fold, model.intercept, model.reduction
+        key = self._source(setting, seed), fold, model.intercept, model.reduction
         if key not in self._cases:
             self._cases[key] = self.case_type(*key)
         return self._cases[key]
 
-    def _source(self, spec: DataSpec | None, seed: int) -> DataSource:
-        key = id(spec), seed if spec and spec.generator else 0
+    def _source(self, setting: Setting, seed: int) -> DataSource:
+        spec, loss = setting.data, setting.model.loss
+        numeric = takes_numbers(loss if isinstance(loss, str) else loss.load())
+        key = id(spec), seed if spec and spec.generator else 0, numeric
         if key not in self._loaded:
+            spec = replace(spec or DataSpec(), numeric_labels=numeric)
             given = self._arrays, self._row_weights
-            self._loaded[key] = self.source_type(spec or DataSpec(), key[1], self._cache, *given)
+            self._loaded[key] = self.source_type(spec, key[1], self._cache, *given)
         return self._loaded[key]
 
     def _named(self, resolved: Resolved, seeds: Iterable[int]) -> Iterator[Run]:
@@ -149,7 +154,7 @@ class Planner:
         setting, written, model = resolved.setting, resolved.setting.written, resolved.setting.model
         if (key := (id(setting.data), id(model))) not in self._problems:
             # Seed 0's sample stands for a generator, so that its id changes when its output does.
-            content = resolved.case and self._source(setting.data, 0).digest
+            content = resolved.case and self._source(setting, 0).digest
             data_id = digest({k: v for k, v in written.items() if k.startswith("data.")}, content)
             if resolved.case:
                 self.sources.setdefault(data_id, resolved.case.source)

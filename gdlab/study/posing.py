@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,21 @@ from gdlab.config.settings import (
     ModelSpec,
 )
 from gdlab.engine.groups import Form
+from gdlab.engine.programs import Jit
 from gdlab.engine.sampling import normal_start
 from gdlab.errors import InputError
+from gdlab.model.constraints import as_constraint
 from gdlab.model.losses import builtin_loss, check_classes
 from gdlab.model.penalties import Penalty, as_penalty, penalties_of
+from gdlab.model.problem import Problem
 from gdlab.results.conventions import MODEL_KEYS, PENALTY_KEY, penalty_keys
 from gdlab.study.cases import Case
 from gdlab.study.constants import Constants, ModelConstants
+from gdlab.study.constraining import check_constraint
 from gdlab.study.identity import revisions
-from gdlab.study.identity.problem_code import ProblemCode
+from gdlab.study.identity.problem_code import ProblemCode, penalised_weights
+
+_projected = Jit(Problem.project)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +49,14 @@ class Posed:
         return init == "normal"
 
     def first_weights(self, init: str | tuple[float, ...], seed: int) -> np.ndarray:
-        """As trained."""
+        """As trained, and within any constraint."""
+        weights = self._asked_for(init, seed)
+        if "constraint" not in self.penalties:
+            return weights
+        problem = replace(self.form.problem(), penalties=self.penalties)
+        return np.asarray(_projected(problem, weights))
+
+    def _asked_for(self, init: str | tuple[float, ...], seed: int) -> np.ndarray:
         shape = self.form.weights_shape
         if init == "zeros":
             return np.zeros(shape)
@@ -62,13 +75,14 @@ def pose(model: ModelSpec, dtype: str, case: Case | None, own: ProblemCode) -> P
     constants = ModelConstants(case, form.loss, form.size)
     l2 = constants.mu = constants.number(model.l2)
     l1 = constants.number(model.l1) if model.l1 else 0.0
-    columns, penalty = {"l2": l2, "l1": l1}, None
-    if model.penalty:
-        penalty, digests = _penalty(model.penalty, form, constants, own)
-        columns |= {f"{PENALTY_KEY}.{k}": x for k, x in penalty.numbers.items()}
-        code += digests
+    columns, further = {"l2": l2, "l1": l1}, {}
+    for name, make in ("penalty", _penalty), ("constraint", _constraint):
+        if call := getattr(model, name):
+            further[name], digests = make(call, form, constants, own)
+            columns |= {f"model.{name}.{k}": x for k, x in further[name].numbers.items()}
+            code += digests
     code += [revisions.WEIGHTED_PENALTY] * constants.weighted
-    return Posed(case, form, penalties_of(l2, l1, penalty), columns, code, constants.used)
+    return Posed(case, form, penalties_of(l2, l1, **further), columns, code, constants.used)
 
 
 def problem_keys(written: Mapping[str, Any], code: list[str]) -> tuple[Any, ...]:
@@ -96,7 +110,9 @@ def _form(
     else:
         loss, code = own.loss(model.loss)
     check_classes(model.loss, classes)
-    return Form(shape, dtype, loss=loss, intercept=case.intercept), code
+    return Form(
+        shape, dtype, loss=loss, intercept=case.intercept and not model.penalize_intercept
+    ), code
 
 
 def _penalty(
@@ -105,8 +121,8 @@ def _penalty(
     """With its numbers, and the digest of the user's code in it."""
     use = call.function
     penalty = as_penalty(use if isinstance(use, str) else use.load())
-    written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
-    numbers = penalty.numbers | {k: constants.number(x, -math.inf) for k, x in written.items()}
+    written = _numbers(call, constants)
+    numbers = penalty.numbers | written
     check_penalty_arguments(penalty.with_numbers(**numbers))
     if any(map(np.ndim, numbers.values())):
         raise InputError("a penalty's numbers are scalars here. Close over an array.", PENALTY_KEY)
@@ -119,3 +135,22 @@ def _penalty(
     return penalty.with_numbers(**numbers), [
         f"{digest} {unwritten} {curvature} {penalty.ignores_zeros}"
     ]
+
+
+def _constraint(
+    call: Call, form: Form, constants: Constants, own: ProblemCode
+) -> tuple[Penalty, list[str]]:
+    """Likewise."""
+    use, numbers = call.function, _numbers(call, constants)
+    constraint = as_constraint(use if isinstance(use, str) else use.load()).with_numbers(**numbers)
+    weights = penalised_weights(form)
+    check_constraint(constraint, weights)
+    if isinstance(use, str):
+        return constraint, []
+    projection, digest = own.projection(use, numbers, weights)
+    return as_constraint(projection).with_numbers(**numbers), [digest]
+
+
+def _numbers(call: Call, constants: Constants) -> dict[str, Any]:
+    written: dict[str, Any] = {k: x for k, x in call.arguments.items() if x is not None}
+    return {k: constants.number(x, -math.inf) for k, x in written.items()}

@@ -38,7 +38,9 @@ class DataProblem:
         # Sparse storage rounds in its own way, since it centres after the product.
         design = replace(design, X=sparse.csr_array(design.X)) if form.sparse else design
         formulas = CLOSED_FORM if analytic else losses.by_autodiff(self.loss)
-        self.reference = Reference(design, form.dtype, formulas)
+        self.reference = Reference(
+            design, form.dtype, formulas, penalize_intercept=not form.intercept
+        )
         self.reach = LARGEST_SCORE if analytic else losses.reach(self.loss)
         formula = "(σ − y)·x" if form.outputs == 1 else "(p − y)·x"
         self.against = formula if analytic else "float64 autodiff"
@@ -52,10 +54,8 @@ class DataProblem:
         return self.reference.points(self.reach) + within
 
     def clues(self, l2: float | None) -> Clues:
-        design = self.reference.design
-        return Clues(
-            self._name, self.form.dtype, design.intercept * self.form.outputs, design.n, l2
-        )
+        form, n = self.form, self.reference.design.n
+        return Clues(self._name, form.dtype, form.intercept * form.outputs, n, l2)
 
     def gradient(self, point: ProbePoint, l2: float) -> Probe:
         return self.reference.with_l2(self._remembered(self.reference.gradient, point), l2)

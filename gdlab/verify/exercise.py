@@ -29,7 +29,14 @@ class Verdict:
 class Exercise:
     """A dense sample of a design's rows, without row weights, since f is given none."""
 
-    def __init__(self, design: Design, features: Sequence[str], l2: float, dtype: str) -> None:
+    def __init__(
+        self,
+        design: Design,
+        features: Sequence[str],
+        l2: float,
+        dtype: str,
+        penalize_intercept: bool = False,
+    ) -> None:
         count = min(design.n, MOST_ROWS, max(MOST_ENTRIES // design.width, FEWEST_ROWS))
         rows = np.sort(np.random.default_rng(0).choice(design.n, count, replace=False))
         X = design.sample(rows).write_rows(0, count, np.empty((count, design.width), dtype))
@@ -45,12 +52,19 @@ class Exercise:
             else {"as class numbers": y, "one-hot": np.eye(design.classes, dtype=dtype)[y]}
         )
         self.points = Reference(plain, dtype).points()
-        self._probes, self._clues = {}, {}
+        self._probes, self._clues, self._has_ones = {}, {}, design.intercept
         name = coordinate_names(features, design.intercept, design.weights_shape)
-        intercept = design.intercept * int(np.prod(design.weights_shape[1:]))
+        intercept = (design.intercept and not penalize_intercept) * int(
+            np.prod(design.weights_shape[1:])
+        )
         for reduction in dict.fromkeys((design.reduction, "mean", "sum")):
             reduced = replace(plain, reduction=reduction)
-            reference = Reference(reduced, dtype, least_tolerance=LEAST_TOLERANCE)
+            reference = Reference(
+                reduced,
+                dtype,
+                least_tolerance=LEAST_TOLERANCE,
+                penalize_intercept=penalize_intercept,
+            )
             probes = [reference.with_l2(reference.gradient(point), l2) for point in self.points]
             mistakes = known_mistakes(X, y, reduced.shares, design.classes, design.intercept)
             self._probes[reduction] = probes
@@ -58,7 +72,7 @@ class Exercise:
 
     def __str__(self) -> str:
         rows, columns = self.X.shape
-        ones = ", the first of them ones" * bool(self._clues[self.reduction].intercept)
+        ones = ", the first of them ones" * self._has_ones
         asked = f"{rows:,} rows of {columns:,} columns{ones}; l2 = {self.l2:g}; {self.dtype}"
         return f"f(w, X, y) on {asked}."
 

@@ -8,10 +8,11 @@ from jax import Array
 
 from gdlab.engine.programs import Jit
 from gdlab.model import closed_form
+from gdlab.model.closed_form import Formulas
 from gdlab.model.losses import Loss
 from gdlab.verify import secants
 from gdlab.verify.probes import Check, Probe, ProbePoint
-from gdlab.verify.reference import LARGEST_SCORE, Formulas
+from gdlab.verify.reference import LARGEST_SCORE
 
 SCORES = np.array([0, 2.0**-20, 0.375, 1.5, 5, 10, 20, 40, 80, 200, 400, LARGEST_SCORE])
 # A loss that passes this grows so fast that overflowing further out is no fault of its code.

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gdlab.engine.groups import Form
 from gdlab.engine.programs import Jit
-from gdlab.errors import GradientMismatch
+from gdlab.errors import GradientMismatch, InputError
 from gdlab.model.design import Design
 from gdlab.model.features.layout import choose_layout, lay_out
 from gdlab.model.penalties import Penalty
@@ -77,6 +77,22 @@ def check_objective(function: Callable[[Array], Array], start: np.ndarray) -> fl
 def check_penalty(penalty: Penalty, start: np.ndarray) -> float:
     """The same for a smooth penalty, near these weights without the intercept."""
     return _check_values(penalty, start, "model.penalty")
+
+
+def check_projection(constraint: Penalty, start: np.ndarray) -> None:
+    """Points at several distances from `start` must land where a second projection leaves them."""
+    moves = np.random.default_rng(0).normal(size=start.shape)
+    with _on_cpu():
+        values = [_after_projecting(constraint, start + size * moves) for size in (0, 0.1, 1, 100)]
+    if any(values):
+        message = "this is no projection: it gives NaN, or moves weights that it has projected."
+        raise InputError(message, "model.constraint")
+
+
+@Jit
+def _after_projecting(constraint: Penalty, weights: Array) -> Array:
+    projected = constraint.prox(weights, 1.0)
+    return constraint(projected) + 0 * projected.sum()
 
 
 @np.errstate(all="ignore")

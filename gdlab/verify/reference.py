@@ -3,24 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gdlab.model import closed_form
+from gdlab.model.closed_form import Formulas
 from gdlab.model.design import Design
 from gdlab.verify.probes import Probe, ProbePoint
 
 LARGEST_SCORE = 800.0
-
-
-class Formulas(NamedTuple):
-    """Functions of each row's scores and label."""
-
-    losses: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    slopes: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    curvatures_times: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 CLOSED_FORM = Formulas(
@@ -50,6 +42,7 @@ class Reference:
     dtype: str
     formulas: Formulas = CLOSED_FORM
     least_tolerance: float = 0.0  # relative to the size of the terms
+    penalize_intercept: bool = False
 
     @cached_property
     def magnitudes(self) -> Design:
@@ -107,9 +100,8 @@ class Reference:
         return points
 
     def penalised(self, weights: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [0 * weights[: self.design.intercept], weights[self.design.intercept :]]
-        )
+        free = self.design.intercept and not self.penalize_intercept
+        return np.concatenate([0 * weights[:free], weights[free:]])
 
     def on_rows(self, rows: np.ndarray, scale: float) -> "Reference":
         """These rows' part of the objective, times `scale`."""

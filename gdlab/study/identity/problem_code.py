@@ -43,15 +43,15 @@ class ProblemCode:
         loss, names = Loss(OwnLoss(code, avoids)), [digest, *[revisions.AVOIDS_ZERO] * avoids]
         if isinstance(given := plugin.load(), Loss):
             loss = replace(given, function=loss.function)
-            names.append(f"curvature {given.curvature}")
+            names += [f"curvature {given.curvature}", *["numeric labels"] * given.numeric_labels]
         return loss, names
 
     def penalty(self, plugin: Plugin, numbers: dict[str, Any], form: Form) -> tuple[Penalty, str]:
         """The penalty without its numbers, and the digest of its code."""
         given = as_penalty(plugin.load())
         parts = {name: each for name in _PENALTY_CODE if (each := getattr(given, name))}
-        shape = form.weights_shape[0] - form.intercept, *form.weights_shape[1:]
-        weights, number = (jax.ShapeDtypeStruct(each, form.dtype) for each in (shape, ()))
+        weights, number = penalised_weights(form), jax.ShapeDtypeStruct((), form.dtype)
+        shape = weights.shape
 
         def coded(code: Code) -> Penalty:
             own: dict[str, Any] = {name: _Part(code, i) for i, name in enumerate(parts)}
@@ -81,6 +81,24 @@ class ProblemCode:
             self._at_zero[plugin, role] = _penalty_at_zero(unit, np.zeros(shape))
         return own_functions.judged(coded(code), *self._at_zero[plugin, role]), digest
 
+    def projection(
+        self, plugin: Plugin, numbers: dict[str, Any], weights: Any
+    ) -> tuple[Callable[..., Array], str]:
+        """`weights` need only have the shape and dtype."""
+
+        def trace(code: Code) -> list[Trace]:
+            def project(weights: Array, numbers: dict[str, Array]) -> Array:
+                return _Part(code, 0)(weights, **numbers)
+
+            number = jax.ShapeDtypeStruct((), weights.dtype)
+            return [Trace(project, weights, dict.fromkeys(numbers, number))]
+
+        role = "model.constraint", weights.shape, str(weights.dtype), *numbers
+        if (plugin, role) not in self._functions:
+            self._functions[plugin, role] = identify((plugin.load(),), role, trace)
+        code, digest = self._functions[plugin, role]
+        return _Part(code, 0), "" if plugin.origin is None else digest
+
     def objective(self, plugin: Plugin, size: int) -> tuple[Callable[..., Any], str]:
         return self._function(plugin, [(size,)], partial(own_functions.check_objective, size=size))
 
@@ -100,6 +118,12 @@ class ProblemCode:
             # optax's own functions go by their names, as its optimisers do.
             self._functions[plugin, role] = code, "" if plugin.origin is None else digest
         return self._functions[plugin, role]
+
+
+def penalised_weights(form: Form) -> Any:
+    """The shape and dtype of the weights that a penalty or a projection is given."""
+    rows, *classes = form.weights_shape
+    return jax.ShapeDtypeStruct((rows - form.intercept, *classes), form.dtype)
 
 
 @dataclass(frozen=True)

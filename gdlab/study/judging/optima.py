@@ -13,13 +13,14 @@ from gdlab.engine.groups import traits_of
 from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
-from gdlab.optimum.solving import CONVEX, SMOOTH, solve
+from gdlab.optimum.solving import SEPARABLE, solve
 from gdlab.results import store
 from gdlab.results.conventions import OTHER_AIMS
 from gdlab.study import conditioning
 from gdlab.study.cases import Case
 from gdlab.study.judging import optimum_notes
 from gdlab.study.judging.gaps import Findings, findings_of, optimum_error, with_findings
+from gdlab.study.judging.questions import question_of, why_not_asked
 from gdlab.study.judging.stalls import Ends, Stops, least_value_near
 from gdlab.study.judging.unfinished_optima import UnfinishedOptima
 from gdlab.study.runs import Resolved, Run
@@ -59,7 +60,7 @@ class Optima:
             if resolved not in found:
                 raise InputError(f"{what} needs the optimum, but {self._why_not(resolved)}", key)
             if key == "measures" and found[resolved].minimiser is None:
-                why = "this problem has none. Add a penalty, such as `l2: L/1000`."
+                why = "none is known for this problem. Add a penalty, such as `l2: L/1000`."
                 raise InputError(f"{what} needs a minimiser, and {why}", key)
         # Every host must stop its runs at the same step, whatever its own rounding.
         values = hosts.gather("optima", [each.value for each in found.values()])[0]
@@ -137,7 +138,7 @@ class Optima:
     def _solve(
         self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
     ) -> None:
-        self._answer(map(_question, settings), seconds, stop)
+        self._answer(map(question_of, settings), seconds, stop)
 
     def _answer(
         self, questions: Iterable[Question | None], seconds: float | None, stop: threading.Event
@@ -166,11 +167,13 @@ class Optima:
         """The most that the optimum can be, and whether it was solved for without a bound."""
         if optimum := self._optimum(resolved):
             return optimum.value + optimum_error(resolved, optimum), False
-        question = _question(resolved) or _question_of_columns(resolved)
+        question = _question_of_columns(resolved) or question_of(resolved)
+        if question is None or question.is_composite:  # that solver fails for other reasons too
+            return np.nan, False
         return np.nan, question in self._found and self._found[question] is None
 
     def _optimum(self, resolved: Resolved) -> Optimum | None:
-        question = _question(resolved)
+        question = question_of(resolved)
         return self._found.get(question) if question else None
 
     def _note(self, resolved: Resolved) -> str:
@@ -181,11 +184,13 @@ class Optima:
         return f"The gap is empty, since {self._why_not(resolved)}"
 
     def _why_not(self, resolved: Resolved) -> str:
-        question = _question(resolved)
+        question = question_of(resolved)
         if question is None:
-            return optimum_notes.not_convex(resolved)
+            return why_not_asked(resolved)
         return (
-            optimum_notes.no_bound(resolved) if question in self._found else optimum_notes.NO_TIME
+            optimum_notes.no_bound(resolved, question.is_composite)
+            if question in self._found
+            else optimum_notes.NO_TIME
         )
 
 
@@ -212,27 +217,21 @@ def _whole_case(resolved: Resolved) -> Case | None:
     return None if resolved.case is None or resolved.case.in_parts else resolved.case
 
 
-def _question(resolved: Resolved) -> Question | None:
-    case, loss = _whole_case(resolved), resolved.setting.model.loss
-    if case is None or not isinstance(loss, str) or loss not in CONVEX:
-        return None
-    if resolved.setting.model.penalty:
-        return None
-    return Question(case, loss, resolved.l2, resolved.l1)
-
-
 def _question_of_columns(resolved: Resolved) -> Question | None:
     """For a loss that is not solved. Columns that defeat cross-entropy in float64 defeat it too."""
     case = _whole_case(resolved)
-    if case is None or _question(resolved) or not conditioning.is_preconditioned(resolved.setting):
+    if case is None or not conditioning.is_preconditioned(resolved.setting):
         return None
-    return Question(case, "cross_entropy", resolved.l2, resolved.l1)
+    if (question := question_of(resolved)) and not question.is_composite:
+        return None
+    loss = "cross_entropy" if case.source.classes else "least_squares"
+    return Question(case, loss, resolved.l2, resolved.l1)
 
 
 def _may_separate(resolved: Resolved) -> bool:
     case = _whole_case(resolved)
-    if case is None or resolved.setting.model.loss not in SMOOTH:
+    if case is None or resolved.setting.model.loss not in SEPARABLE:
         return False
-    if resolved.setting.model.penalty:
+    if resolved.posed.other_penalties:
         return False
     return not resolved.penalties or case.design.has_empty_class

@@ -26,20 +26,13 @@ ILL_CONDITIONED = (
 SEPARATED = "The data is "
 
 
-def not_convex(resolved: Resolved) -> str:
-    loss = resolved.setting.model.loss
-    if resolved.case is None:
-        subject = "model.objective is not known to be"
-    elif resolved.setting.model.penalty:
-        subject = "model.penalty is not known to be"
-    else:
-        subject = (
-            f"the {loss} loss is not" if isinstance(loss, str) else "your loss is not known to be"
+def no_bound(resolved: Resolved, composite: bool) -> str:
+    if composite:
+        promised = "code that has a kink or is not convex, " * resolved.setting.model.convex
+        return (
+            f"the optimum could not be certified. The usual causes are {promised}separated data "
+            "and ill-conditioned columns. model.l2 and data.standardize help with the last two."
         )
-    return f"{subject} convex, so its least value has no bound."
-
-
-def no_bound(resolved: Resolved) -> str:
     if resolved.setting.model.loss == "hinge" and resolved.weights_shape[0] > MOST_FACTORED:
         return f"the hinge loss's optimum is solved for at most {MOST_FACTORED:,} weights."
     return (

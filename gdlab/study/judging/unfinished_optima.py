@@ -8,6 +8,7 @@ from gdlab.optimum.answers import Question
 from gdlab.results.store import Folder
 from gdlab.study.cases import Case
 from gdlab.study.checkpoints import UNFINISHED_OPTIMA
+from gdlab.study.judging.questions import OnesAsFeature
 from gdlab.study.planning import digest
 
 
@@ -48,7 +49,18 @@ class UnfinishedOptima:
 
 
 def _key(question: Question) -> str:
+    if question.is_composite:  # it starts afresh
+        return ""
     case = question.case
+    written_out = isinstance(case, OnesAsFeature)
+    case = case.case if isinstance(case, OnesAsFeature) else case
     assert isinstance(case, Case)
     rows = case.source.digest, case.fold, case.units.scale is None
-    return digest(rows, case.intercept, case.reduction, question.loss, question.l2, question.l1)
+    return digest(
+        rows,
+        case.intercept and not written_out,
+        case.reduction,
+        question.loss,
+        question.l2,
+        question.l1,
+    )
