@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -63,6 +64,7 @@ def _l2_vertex(gradient: Array, radius: Array) -> Array:
     return -radius * gradient / jnp.where(length > 0, length, 1)
 
 
+@jax.jit  # or else every call outside `jit` compiles its branches anew
 def l1_ball(weights: Array, radius: Array) -> Array:
     """‖w‖₁ ≤ radius"""
     return _projections().projection_l1_ball(weights.ravel(), radius).reshape(weights.shape)

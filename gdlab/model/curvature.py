@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from gdlab.model.batching import runs_last
 from gdlab.model.features.dense import Dense
-from gdlab.model.features.sparse import Pieces, Sparse
+from gdlab.model.features.sparse import Pieces, Sparse, SparseBatch
 from gdlab.model.features.squares import column_squares
 from gdlab.model.hints import FOR_CPU, at, computed_once, kernel_loop, put
 from gdlab.model.problem import Problem
@@ -146,7 +146,10 @@ def _gram(rows: Rows, factors: Array) -> Array:
 
 def _sparse_gram(features: Sparse, factors: Array) -> Array:
     width = features.width
-    half = _half_gram((features.rows, features.columns), factors)
+    rows = features.rows
+    if not isinstance(features, SparseBatch):  # a device may hold only some of the blocks
+        rows = rows._replace(span=rows.span - rows.span[0, 0])
+    half = _half_gram((rows, features.columns), factors)
     half = half.reshape(width, width, *factors.shape[1:])
     on_diagonal = jnp.eye(width, dtype=bool).reshape(width, width, *[1] * (factors.ndim - 1))
     gram = jnp.where(on_diagonal, half, half + half.swapaxes(0, 1))
@@ -164,7 +167,7 @@ def _half_gram(matrix: tuple[Pieces, Pieces], factors: Array) -> Array:
     """Visits each pair of a row's non-zeros once."""
     rows, width = matrix[0], matrix[1].lines
     position, value = rows.position.ravel(), rows.value.ravel()
-    span = rows.span - rows.span[0, 0]  # a device may hold only some of the blocks
+    span = rows.span
 
     def add_row(row: Array, gram: Array) -> Array:
         (start, stop), factor = at(span, row), at(factors, row)

@@ -107,6 +107,9 @@ class Squares:
         self.values = self.slopes[..., 0] ** 2 / 2
         self.curvatures = alive.astype(float)
 
+    def margins(self, scores: np.ndarray) -> np.ndarray:
+        raise TypeError("labels that are numbers have no margins, and cannot be separated.")
+
     def curved(self, moves: np.ndarray) -> np.ndarray:
         return self.curvatures * moves
 

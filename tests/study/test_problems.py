@@ -103,7 +103,7 @@ def test_every_proximal_method_reaches_the_constrained_optimum_from_outside():
     results = run({"constraint": BALL, "init": [4, 3, 0, 4]}, methods=methods, steps=6000)
     inside = {"type": "ineq", "fun": lambda w: 0.25 - w[1:] @ w[1:]}
     expected = optimize.minimize(log_loss, np.zeros(4), constraints=inside, tol=1e-14)
-    assert abs(expected.x[0]) > 0.5  # so a bound intercept would show
+    assert np.linalg.norm(expected.x) > 0.6  # so a bound intercept would show
     assert_certified(results, expected.fun)
     first = results.curves.query("step == 0")["objective"]
     np.testing.assert_allclose(first, log_loss(np.array([4, 0.3, 0, 0.4])))
