@@ -15,7 +15,7 @@ from experiments.reproduce.studies import CONFIGS, first_runs, path, study
 
 pytestmark = pytest.mark.slow
 
-ON_PUBLIC_DATA = {"papers/reshuffling", "papers/variance-reduction"}
+ON_PUBLIC_DATA = {"papers/reshuffling", "papers/variance-reduction", "papers/importance"}
 SHIPPED = {p.relative_to(CONFIGS).with_suffix("").as_posix() for p in CONFIGS.rglob("*.yaml")}
 
 

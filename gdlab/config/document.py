@@ -14,7 +14,7 @@ from gdlab.errors import InputError
 MAX_VALUES = 200_000  # with every alias written out; text counts for one more per 10 characters
 
 # Keys of which a section takes one. An override of one drops the others.
-_RIVALS = (("steps", "epochs"), ("data.path", "data.name", "data.use"))
+_RIVALS = (("steps", "epochs", "passes"), ("data.path", "data.name", "data.use"))
 
 
 @dataclass
