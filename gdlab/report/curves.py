@@ -105,7 +105,8 @@ def draw(
     runs = ranking.runs[ranking.runs["counted"] & ranking.runs["setting"].isin(settings.index)]
     curves = Bands(ranking.stored.table("curves"), runs, x, y)
     members = runs.groupby("setting").indices
-    bands = {i: band for i in settings.index if (band := curves.band(members[i]))}
+    with_y = {i: band for i in settings.index if (band := curves.band(members[i]))}
+    bands = {i: band for i, band in with_y.items() if np.isfinite(band.x).any()}
     if not bands:
         return []
     limits = scale_y(ax, y, list(bands.values()), gap_floor(runs), cap=_ceiling(bands.values()))
@@ -128,10 +129,10 @@ def draw(
         if y == "gap" and x != "seconds" and (by_method or len(bands) == 1):
             bounds += _draw_bound(ax, ranking, index, band, look["color"], limits)
     ax.set_xlabel(style.NAMES.get(x, x))
-    absent = [legend_text(ranking, i, problem) for i in settings.index if i not in bands]
-    if absent:
-        text = f"not drawn, with no {y}: {words.listed(absent, 2, counted=True)}"
-        bounds.append((Line2D([], [], linestyle="none"), text))
+    for column, had, kept in (y, settings.index, with_y), (x, with_y, bands):
+        if absent := [legend_text(ranking, i, problem) for i in had if i not in kept]:
+            text = f"not drawn, with no {column}: {words.listed(absent, 2, counted=True)}"
+            bounds.append((Line2D([], [], linestyle="none"), text))
     return [*list(entries.values())[:MAX_NAMED], *bounds]
 
 
