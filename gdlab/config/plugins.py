@@ -45,7 +45,7 @@ def find_plugin(value: object, folder: Path, key: str | None = None) -> Plugin:
     """Looks a function up; files and modules are looked for in `folder` first."""
     if callable(value):
         inner = value.func if isinstance(value, partial) else value
-        if type(inner).__module__.startswith("gdlab."):  # a Loss, a Penalty or a Sampling
+        if type(inner).__module__.startswith("gdlab."):  # a Loss, Penalty, Sampling or Solver
             inner = getattr(inner, "function", inner)
         name = getattr(inner, "__name__", type(inner).__name__)
         return Plugin(name, id(value), lambda: value)

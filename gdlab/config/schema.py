@@ -22,6 +22,7 @@ from gdlab.config.fields import (
 from gdlab.config.formulas import OF_BATCH, OF_MODEL, OF_RUN
 from gdlab.config.plugins import Plugin, find_function, find_plugin, is_reference
 from gdlab.config.settings import Call, MethodSpec, Pairs, argument_column
+from gdlab.config.solvers import as_the_library_spells_it
 from gdlab.config.sweeps import Sweep
 from gdlab.engine.budget import CRITERIA, DEFAULT_RECORD, Recording
 from gdlab.engine.sampling import SAMPLINGS
@@ -117,7 +118,7 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
     name = None if values.get("name") is None else text(values["name"], f"{key}.name")
     argument = _argument_field(folder)
     fields = {
-        "use": Field(lambda value, key: find_function(value, folder, key)),
+        "use": Field(partial(_use, folder)),
         "batch_size": Field(Number(1, whole=True, names=OF_MODEL)),
         "sampling": Field(partial(_sampling, folder), "reshuffle", nested=_sampling_with_arguments),
         "learning_rate": Field(_rate, nested=partial(_call_sweep, folder)),
@@ -147,6 +148,11 @@ def method_sweep(values: dict[str, Any], key: str, folder: Path) -> Sweep:
         )
 
     return sweeps.crossed(read_fields(fields, values, key) | arguments, build)
+
+
+def _use(folder: Path, value: Any, key: str) -> str | Plugin:
+    found = find_function(value, folder, key)
+    return as_the_library_spells_it(found, key) if isinstance(found, str) else found
 
 
 def _sampling_with_arguments(values: dict[str, Any], key: str, column: str) -> Sweep:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from gdlab.config.formulas import Formula
 from gdlab.config.plugins import Plugin
+from gdlab.config.solvers import Solver, library_of
 from gdlab.data.spec import DataSpec
 from gdlab.engine.budget import Recording
 from gdlab.results.conventions import MODEL_KEYS
@@ -60,12 +61,19 @@ class ModelSpec:
 class MethodSpec:
     name: str
     use: str
-    function: Plugin | None  # None for a built-in
+    function: Plugin | None  # None for a built-in, or for a library's solver
     learning_rate: None | float | Formula | Call | Literal["tune"]
     batch_size: None | int | Formula
     sampling: str | Plugin
     arguments: Mapping[str, Value]
     key: str  # where the config has it, such as "methods.2"
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether it names an outside solver. Finding that out may run the user's file."""
+        if self.function is None:
+            return library_of(self.use) is not None
+        return self.function.origin is not None and isinstance(self.function.load(), Solver)
 
 
 @dataclass(frozen=True)

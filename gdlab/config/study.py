@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ _OPTIONS = {
     "gap": Field(flag, True),
     "select": Field(text),
     "device": Field(word("auto", "cpu", "gpu"), "auto"),
-    "timed": Field(flag, False),
+    "timed": Field(flag),
     "animate": Field(flag, False),
 }
 _SECTIONS = (
@@ -50,10 +51,18 @@ class Study:
     gap: bool
     select: str | None  # None leaves it to the results: test_loss with folds, else objective
     device: str
-    timed: bool
+    timed_as_written: bool | None
     animate: bool
     document: Document = field(repr=False)
     importers: list[importing.Importer] = field(repr=False)
+
+    @cached_property
+    def timed(self) -> bool:
+        """By default, methods are timed if there is an outside solver to compare them with."""
+        if self.timed_as_written is not None:
+            return self.timed_as_written
+        methods = {(each.method.use, each.method.function): each.method for each in self.settings}
+        return any(method.is_outside for method in methods.values())
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -97,6 +106,7 @@ def load_study(
         tidy(values),
         tuple(seeds),
         settings,
+        timed_as_written=options.pop("timed"),
         document=document,
         importers=list(importers.values()),
         **options,

@@ -19,6 +19,7 @@ from gdlab.engine.curves import ARRAYS, BY_ROW
 from gdlab.engine.tile_training import TileTraining
 from gdlab.engine.tiles import Tile
 from gdlab.results.store import Folder
+from gdlab.study.outside.reruns import Reruns
 from gdlab.study.planning import digest
 from gdlab.study.runs import Run
 from gdlab.system import interruption
@@ -31,6 +32,7 @@ SMALLEST_PIECE_BYTES = 1 << 20
 UNFINISHED_OPTIMA = "optima.unfinished"
 
 Arrays = dict[str, np.ndarray]
+Training = TileTraining | Reruns
 
 
 class Checkpoints:
@@ -107,7 +109,7 @@ class Checkpoints:
         self._rows_saved = rows
         return last | {key: np.concatenate([p[key] for p in (*pieces, last)], 1) for key in BY_ROW}
 
-    def announce(self, tile: Tile[Run], training: TileTraining, runs_before: int) -> None:
+    def announce(self, tile: Tile[Run], training: Training, runs_before: int) -> None:
         """Names the first step that an earlier command left to do."""
         if tile in self._resumed:
             self._resumed.remove(tile)
@@ -123,7 +125,7 @@ class Checkpoints:
         busy = self._writing is not None and not self._writing.done()
         return not busy and time.monotonic() - self._saved_at > interval
 
-    def save(self, tile: Tile[Run], training: TileTraining, in_background: bool = False) -> None:
+    def save(self, tile: Tile[Run], training: Training, in_background: bool = False) -> None:
         if (folder := self._folder) is None:
             return
         self.wait()

@@ -9,8 +9,9 @@ from gdlab.engine import hosts
 from gdlab.engine.tile_training import TileTraining
 from gdlab.engine.tiles import Tile
 from gdlab.optimum.answers import Optimum
-from gdlab.study.checkpoints import Checkpoints
+from gdlab.study.checkpoints import Checkpoints, Training
 from gdlab.study.filling import LatestData, filled
+from gdlab.study.outside.reruns import Reruns
 from gdlab.study.records import Outcome
 from gdlab.study.runs import Resolved, Run
 
@@ -29,7 +30,8 @@ def train_tiles(
     for tile in tiles:
         if stopped(stop):
             break
-        training = TileTraining(filled(tile, optima), data.of(tile), checkpoints.load(tile))
+        kind = Reruns if tile.first.resolved.solver else TileTraining
+        training = kind(filled(tile, optima), data.of(tile), checkpoints.load(tile))
         checkpoints.announce(tile, training, finished)
         program, runs = (tile.group, tile.places.shape), len(tile.runs)
         training.pace = paces.get(program, training.pace)
@@ -52,7 +54,7 @@ def train_tiles(
 
 def _between_calls(
     tile: Tile[Run],
-    training: TileTraining,
+    training: Training,
     checkpoints: Checkpoints,
     stop: threading.Event,
     began: float,

@@ -16,6 +16,7 @@ from gdlab.errors import InputError
 from gdlab.results.conventions import FIXED_MEASURES, RESERVED_COLUMNS
 from gdlab.results.convergence import CLOCKS
 from gdlab.study.device_choice import devices_for
+from gdlab.study.outside.reruns import budgets
 from gdlab.study.planning import Planner
 from gdlab.study.runs import Resolved, Run
 from gdlab.study.templates import Own, Template, untraceable
@@ -50,22 +51,26 @@ def plan_tiles(
         resolved, setting = run.resolved, run.resolved.setting
         if resolved not in known:
             group = groups[resolved]
-            alone = timed or not tiles.can_stack(group.form, devices[0].platform)
+            on_the_clock = timed or resolved.solver is not None
+            alone = on_the_clock or not tiles.can_stack(group.form, devices[0].platform)
             clock = resolved.steps, resolved.epoch, resolved.passes, setting.record
-            key = group, clock, resolved.chances is None, resolved.case if alone else 0
+            case = resolved.case if alone else 0
+            key = group, on_the_clock, clock, resolved.chances is None, case
             drawn = group.batch_size is not None and resolved.sampling.random
             random = traits_of(group).method.random or resolved.starts_at_random
-            known[resolved] = in_step.setdefault(key, {}), drawn, random or timed
+            known[resolved] = in_step.setdefault(key, {}), drawn, random or on_the_clock
         streams, drawn, random = known[resolved]
         stream = resolved.case, resolved.sampling, run.seed if drawn else None
         streams.setdefault(stream, {}).setdefault((resolved, random and run.seed), []).append(run)
     planned = [
         tile
-        for (group, *_), streams in in_step.items()
-        for tile in _tiles(group, streams, devices, timed)
+        for (group, on_the_clock, *_), streams in in_step.items()
+        for tile in _tiles(group, streams, devices, on_the_clock)
     ]
     cases = dict.fromkeys(tile.first.resolved.case for tile in planned)
     order = {case: i for i, case in enumerate(cases)}
+    # Outside solvers come last, so that `gdlab check` takes its points from one of gdlab's methods.
+    planned.sort(key=lambda tile: tile.first.resolved.solver is not None)
     return sorted(planned, key=lambda tile: order[tile.first.resolved.case])
 
 
@@ -80,6 +85,8 @@ def _tiles(
     # Without extra passes, the steps alone spend exactly the budget.
     passes = first.passes if traits_of(group).spends_more else None
     records = first.setting.record.steps(first.steps, first.epoch, passes is not None)
+    if first.solver:
+        records = budgets(first.steps)
     for numbers in tiles.cut(counts, shape):
         used, places = np.unique(numbers, return_inverse=True)
         yield Tile(

@@ -52,6 +52,7 @@ def _group(tiles: list[Tile[Run]]) -> str:
     tile, form = tiles[0], tiles[0].group.form
     names = ", ".join(dict.fromkeys(run.labels["method"] for each in tiles for run in each.runs))
     batch = f"batches of {tile.group.batch_size:,}" if tile.group.batch_size else "all rows"
+    batch += " at growing budgets" * bool(tile.first.resolved.solver)
     storage = f"{'sparse' if form.sparse else 'dense'} " if form.layout else ""
     return (
         f"{names}: {words.count(sum(len(each.runs) for each in tiles), 'run')}, {batch}, "

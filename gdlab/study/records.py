@@ -79,7 +79,8 @@ def records_of(
         each: _setting_record(run, places[run.id][0].curves.columns, smoothness)
         for each, run in one_of_each.items()
     }
-    return [_run_record(run, settings[run.resolved], *places[run.id]) for run in begun]
+    timed = any(outcome.tile.timed for outcome in outcomes)
+    return [_run_record(run, settings[run.resolved], *places[run.id], timed) for run in begun]
 
 
 def _first_lines(tile: Tile[Run]) -> list[int]:
@@ -87,7 +88,10 @@ def _first_lines(tile: Tile[Run]) -> list[int]:
     return np.unique(tile.places, return_index=True)[1].tolist()
 
 
-def _run_record(run: Run, setting: SettingRecord, outcome: Outcome, line: int) -> RunRecord:
+def _run_record(
+    run: Run, setting: SettingRecord, outcome: Outcome, line: int, timed: bool
+) -> RunRecord:
+    """If any run is `timed`, all have seconds, which are NaN for those that shared their calls."""
     curves, resolved = outcome.curves, run.resolved
     own = line, slice(curves.length[line])
     step = curves.step[own]
@@ -102,7 +106,7 @@ def _run_record(run: Run, setting: SettingRecord, outcome: Outcome, line: int) -
         step=step,
         passes=curves.extra_passes[own] + passes,
         measures=curves.measures[own],
-        seconds=curves.seconds[own] if outcome.tile.timed else None,
+        seconds=np.where(outcome.tile.timed, curves.seconds[own], np.nan) if timed else None,
         iterates=curves.iterates[own] if resolved.keeps_iterates else None,
     )
 

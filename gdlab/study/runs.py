@@ -1,6 +1,7 @@
 """A run: a setting with its formulas resolved on one case, and a seed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,7 @@ from gdlab.study.constants import Constants
 from gdlab.study.identity import revisions
 from gdlab.study.identity.run_code import RunCode
 from gdlab.study.identity.stand_in import StandInRun
+from gdlab.study.outside.resolving import PLACEHOLDER, resolve_solver
 from gdlab.study.posing import Posed
 from gdlab.study.templates import Template, TemplateMaker
 
@@ -50,6 +52,7 @@ class Resolved:
     numbers: tuple[int | float, ...]
     columns: dict[str, Any]  # the resolved values, for the runs table
     code: list[str]  # what the config's text does not settle about the method
+    solver: Callable[..., Any] | None  # an outside one, which trains in place of the template
 
     @property
     def case(self) -> Case | None:
@@ -117,13 +120,17 @@ def resolve(setting: Setting, posed: Posed, identities: RunCode) -> Resolved:
     columns |= {"epochs": steps / epoch} | {f"tolerance.{k}": x for k, x in tolerance.items()}
 
     maker = TemplateMaker(constants, method.key)
-    build = builtin.build if builtin else method.function
-    template = maker.template(build, _arguments(method, builtin))
     others = jax.tree.structure(posed.other_penalties)
     stand_in = StandInRun(
         form, batch_size, "l2" in penalties, "l1" in penalties, case.n if case else 0, others
     )
-    template, method_code = identities.method(template, maker, stand_in)
+    arguments, solver = _arguments(method, builtin), None
+    if method.is_outside:
+        template = PLACEHOLDER
+        solver, method_code = resolve_solver(setting, posed, arguments, maker, identities)
+    else:
+        template = maker.template(builtin.build if builtin else method.function, arguments)
+        template, method_code = identities.method(template, maker, stand_in)
     measures, measure_code = _measures(setting, stand_in, identities)
     method_code = [*method_code, *(revisions.of_builtin(method.use) if builtin else [])]
     method_code += [revisions.PRECONDITIONED] * is_preconditioned(setting)
@@ -144,6 +151,7 @@ def resolve(setting: Setting, posed: Posed, identities: RunCode) -> Resolved:
         numbers=tuple(maker.numbers),
         columns={"learning_rate": math.nan, **own, **columns},
         code=method_code + sampling_code + measure_code,
+        solver=solver,
     )
 
 
@@ -171,14 +179,16 @@ def _measures(
 
 
 def _builtin(method: MethodSpec) -> Builtin | None:
-    if method.function is None and method.use not in METHODS:
+    if method.function or method.is_outside:
+        return None
+    if method.use not in METHODS:
         import optax
 
         name = method.use.lower() if hasattr(optax, method.use.lower()) else "NAME"
-        others = f"Others are written optax.{name} or FILE.py:FUNC."
+        others = f"Others are written optax.{name}, sklearn.NAME, scipy.NAME or FILE.py:FUNC."
         message = f"{unknown_name('method', method.use, METHODS)} {others}"
         raise InputError(message, f"{method.key}.use")
-    return None if method.function else METHODS[method.use]
+    return METHODS[method.use]
 
 
 def _batches(

@@ -38,6 +38,7 @@ class RunCode:
         self._chances: dict[Any, np.ndarray] = {}
         self._slots: dict[Any, list[int]] = {}
         self._methods: dict[Any, _Known] = {}
+        self._solvers: dict[Plugin, str] = {}
 
     def measure(self, plugin: Plugin, stand_in: StandInRun) -> tuple[Measure, str]:
         def trace(stand_in: StandInRun, code: Code) -> list[Trace]:
@@ -81,6 +82,12 @@ class RunCode:
             drawn = rows.tobytes() + (b"" if chances is None else np.float32(chances).tobytes())
             self._samplings[key] = sampler.sampling, xxhash.xxh3_64_hexdigest(drawn) + promises
         return self._samplings[key]
+
+    def solver(self, plugin: Plugin) -> str:
+        """Plain Python has no trace, so the runs of the user's outside solver are never reused."""
+        if plugin not in self._solvers:
+            self._solvers[plugin] = unidentified((plugin.load(),))[1]
+        return self._solvers[plugin]
 
     def method(
         self, template: Template, maker: TemplateMaker, stand_in: StandInRun
