@@ -14,6 +14,7 @@ _HOMES = {
     "Penalty": "gdlab.model.penalties",
     "Results": "gdlab.report.results",
     "Sampling": "gdlab.engine.sampling",
+    "Solver": "gdlab.config.solvers",
     "Step": "gdlab.methods.base",
     "check_gradient": "gdlab.verify.gradient",
     "cross_entropy": "gdlab.model.losses",
