@@ -54,7 +54,7 @@ class Ends(NamedTuple):
 
 
 class Stops:
-    """The runs that `newton` or `lbfgs` ended itself, with no tolerance met.
+    """The runs that `newton`, `lbfgs` or an outside solver ended itself, with no tolerance met.
 
     `codes` has each run's place among the settings.
     """
@@ -66,7 +66,8 @@ class Stops:
         met = (objectives < least_objective) | (norms < least_norm)
         size = np.maximum(np.abs(np.nan_to_num(objectives)), 1)
         self.own = np.isin(ends.status, ["converged", "stalled"]) & (solver > 0) & ~met
-        self._lowest_optimum = objectives - largest_gap * size
+        gap_asked = np.array([each.tolerance.get("gap", 0) for each in settings])[codes]
+        self._lowest_optimum = objectives - np.maximum(largest_gap * size, gap_asked)
         # These are worth solving for the optimum even where no gap is asked for.
         self.doubtful = self.own & ((preconditioned > 0) | (norms > largest_gradient * size))
 
@@ -98,7 +99,7 @@ def _least_on_step(problem: Problem, weights: Array) -> Array:
 def _facts(resolved: Resolved) -> tuple[float, ...]:
     setting, tolerance = resolved.setting, resolved.tolerance
     # The table does not show whether a run met a tolerance on its move.
-    solver = is_solver(setting) and "move" not in tolerance
+    solver = (is_solver(setting) or setting.method.is_outside) and "move" not in tolerance
     limits = (tolerance.get(name, -np.inf) for name in ("objective", "grad_norm"))
     allowed = LARGEST_GAP[setting.dtype], LARGEST_GRADIENT[setting.dtype]
     return solver, is_preconditioned(setting), *limits, *allowed
