@@ -56,32 +56,29 @@ def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> Loop
     at_epoch = may_stop(runs) & (t > 0) & (t % clock.epoch == 0)
     # `known` is any value and gradient that looking has computed, which the next step reuses.
     snapshot, ending, known = runs.look(progress, ending, t, at_record, at_epoch)
+    # A snapshot that is not due goes into the next free place too, and is written over.
+    snapshots, recorded = _written(snapshots, recorded, snapshot), recorded + at_record
+    progress = progress.without_spent_allowances()
 
-    def written(every: Array, one: Array) -> Array:
-        # A snapshot that is not due goes into the next free place, and is written over.
-        return lax.dynamic_update_index_in_dim(every, one, recorded, ending.stopped_at.ndim)
-
-    snapshots = jax.tree.map(written, snapshots, snapshot)
-    recorded += at_record
-
-    if allowance := progress.allowance:  # a run that has stopped must not halt the others again
-        passes = jnp.where(progress.spent, jnp.inf, allowance.passes)
-        progress = progress._replace(allowance=allowance._replace(passes=passes))
-
-    until = jnp.minimum(clock.records[recorded], clock.stop)
+    event = jnp.minimum(clock.records[recorded], clock.stop)
     if may_stop(runs):
-        until = jnp.minimum(until, (t // clock.epoch + 1) * clock.epoch)
+        event = jnp.minimum(event, (t // clock.epoch + 1) * clock.epoch)
     if runs.method.renew:
         progress, next_renewals = runs.renew(progress, t, clock.total, clock.epoch)
-        until, known = jnp.minimum(until, next_renewals.min()), None
+        event, known = jnp.minimum(event, next_renewals.min()), None
 
     running = any_run(jnp.any(ending.stopped_at == RUNNING))
-    progress = runs.steps(
-        progress, t, jnp.where(running, jnp.minimum(until, clock.total), t), known
-    )
-    if progress.allowance:
-        until = jnp.where(progress.spent.any(), progress.allowance.step.max(), until)
-    return LoopState(jnp.where(running, until, clock.stop), recorded, progress, ending, snapshots)
+    stop = jnp.where(running, jnp.minimum(event, clock.total), t)
+    progress = runs.steps(progress, t, stop, known)
+    if progress.allowance:  # the steps end early where a run has spent its passes
+        event = jnp.where(progress.spent.any(), progress.allowance.step.max(), event)
+    return LoopState(jnp.where(running, event, clock.stop), recorded, progress, ending, snapshots)
+
+
+def _written(snapshots: Snapshot, place: Array, snapshot: Snapshot) -> Snapshot:
+    axis = snapshot.extra_passes.ndim  # the first after those of the runs
+    write = partial(lax.dynamic_update_index_in_dim, index=place, axis=axis)
+    return jax.tree.map(write, snapshots, snapshot)
 
 
 def may_stop(runs: Descent | Sweep) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+
 RUNNING = -1
 
 
@@ -25,6 +27,13 @@ class Progress(NamedTuple):
     @property
     def spent(self) -> Any:
         return self.allowance is not None and self.extra_passes >= self.allowance.passes
+
+    def without_spent_allowances(self) -> "Progress":
+        """A run that has been stopped for its passes must not halt the others' steps again."""
+        if self.allowance is None:
+            return self
+        passes = jnp.where(self.spent, jnp.inf, self.allowance.passes)
+        return self._replace(allowance=self.allowance._replace(passes=passes))
 
 
 class Snapshot(NamedTuple):

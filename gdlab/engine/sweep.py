@@ -71,21 +71,24 @@ class Sweep:
         return self._each_run(lambda run, own: run.renew(own, *when), progress)
 
     def steps(self, progress: Progress, start: Array, stop: Array, known: Any) -> Progress:
+        """Takes the steps start <= t < stop in every run."""
         axes = self._axes_of_runs(progress)
 
-        def step(t: Array, progress: Progress) -> Progress:
-            progress = self._each_run(
-                lambda run, known, own: run.step(own, t, known), known, progress, axes=axes
-            )
+        def step_all(t: Array, progress: Progress) -> Progress:
+            def step_one(run: Descent, known: Any, own: Progress) -> Progress:
+                return run.step(own, t, known)
+
+            progress = self._each_run(step_one, known, progress, axes=axes)
             return self._reading_ahead(progress, t + 1, axes)
 
-        loop = (
-            partial(kernel_loop, scatters=True, loop=step_loop) if self.small_steps else step_loop
-        )
-        return self.grid.runs_from(loop(start, stop, step, self.grid.runs_to(progress, axes)), axes)
+        # Both are a `fori_loop`. The first asks XLA to compile it as one kernel.
+        as_kernel = partial(kernel_loop, scatters=True, loop=step_loop)
+        loop = as_kernel if self.small_steps else step_loop
+        last = loop(start, stop, step_all, self.grid.runs_to(progress, axes))
+        return self.grid.runs_from(last, axes)
 
     def _each_run(self, function: Callable[..., Any], *own: Any, axes: Any = 0) -> Any:
-        """function(descent, *own) for every run."""
+        """`function(descent, *own)`, vmapped over the runs. `axes` is as in `RunMap.each_run`."""
 
         def one(data: Problem, batches: Batches | None, numbers: RunNumbers, *own: Any) -> Any:
             if batches is not None and self.batches is not None:

@@ -58,9 +58,11 @@ def tile_programs(
         return grid.restore(Sweep(group.build, grid, data, numbers).first_state(weights))
 
     def train_tile(data: Problem, times: tuple[Any, Clock], streams: Streams, state: Any) -> Any:
+        """Trains from a step to the clock's stop. The methods' `state` is written over."""
         start, clock = times
         grid = RunMap(streams.progress.weights.shape[:2], placement.stacked)
         streams = streams._replace(progress=streams.progress._replace(state=state))
+        # `enter` drops axes of length one, and `restore` puts them back.
         data, batches, numbers, progress, ending = grid.enter(group.set_up(data), *streams)
         batches = batches and batches._replace(first_step=start)
         sweep = Sweep(group.build, grid, data, numbers, batches, small_steps)
