@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from gdlab.config.study import Study, load_study
@@ -48,17 +47,10 @@ def run(
     [1.0]
     """
     study = load_study(config, overrides)
-    with ExitStack() as stack:
-        if distributed is not None:
-            from gdlab.distributed import cluster, parts, shared_folder
+    if distributed is not None:
+        from gdlab.distributed.running import run_on_hosts
 
-            stack.enter_context(cluster.joined(distributed))
-        stack.enter_context(study.in_use())
-        stack.enter_context(numerics())
-        if distributed is None:
-            planner, folder_at = Planner(study, data, row_weights), Folder
-        else:
-            planner = parts.choose_planner(study, data, row_weights)
-            folder_at = shared_folder.SharedFolder
-        folder = None if out is None else folder_at(out)
-        return Results(run_study(planner, folder, report, progress))
+        return Results(run_on_hosts(distributed, study, data, row_weights, out, report, progress))
+    with study.in_use(), numerics():
+        folder = None if out is None else Folder(out)
+        return Results(run_study(Planner(study, data, row_weights), folder, report, progress))

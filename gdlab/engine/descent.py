@@ -1,4 +1,4 @@
-"""One run: what a method does on a problem at a step, at a renewal, and when it is looked at."""
+"""One run: what a method does on a problem at a step, at a renewal, and when it is judged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gdlab.engine.progress import RUNNING, Allowance, Batches, Ending, Progress, Snapshot
+from gdlab.engine.progress import RUNNING, Batches, Ending, Progress, Snapshot
 from gdlab.engine.rewriting import rewritten
 from gdlab.errors import InputError
 from gdlab.methods.base import Method, Step, Turn
@@ -37,17 +37,12 @@ class Descent:
         return step_loop(start, stop, step, progress)
 
     def step(self, progress: Progress, t: Array, known: Any = None) -> Progress:
-        """`known` is the value and gradient at the weights, if `look` has just computed them."""
+        """`known` is the value and gradient at the weights, if `judge` has just computed them."""
         turn = self._turn(progress.weights, t, known)
-        after = take_step(self.method, turn, progress)
-        if (count := after.finite_steps) is not None:
-            count += (count == t) & jnp.isfinite(jnp.sum(after.weights))
-            after = after._replace(finite_steps=count)
-        if after.allowance is not None:
-            after = after._replace(allowance=Allowance(after.allowance.passes - turn.share, t + 1))
-        return after
+        return take_step(self.method, turn, progress).after_counting(turn)
 
     def _turn(self, weights: Array, t: Array, known: Any) -> Turn:
+        """What the method may look at, with this step's rows as `batch`."""
         problem, batches = self.problem, self.batches
         if batches is None:
             return Turn(weights, problem, problem, None, None, t, self.seed, known)
@@ -90,7 +85,7 @@ class Descent:
             progress = self._renewed(progress, t)
         return descent.step(progress, t)
 
-    def look(
+    def judge(
         self, progress: Progress, ending: Ending, t: Array, at_record: Array, at_epoch: Array
     ) -> tuple[Snapshot, Ending, Any]:
         """Stops a run that has converged, overflowed or spent its passes. Also returns `known`."""
@@ -159,15 +154,22 @@ def step_loop(
 
 
 def take_step(method: Method, turn: Turn, progress: Progress) -> Progress:
-    """Calls the method's step, and holds it to the shapes and dtypes that it started with."""
-    weights, state, extra, info = Step(*method.step(progress.state, turn))
-    if jax.tree.structure((weights, state)) != jax.tree.structure(progress[:2]):  # type: ignore[operator]
+    """The one place where a method's step is called."""
+    step = Step(*method.step(progress.state, turn))
+    return _carried(step, progress)
+
+
+def _carried(step: Step, before: Progress) -> Progress:
+    """Holds what a step returns to the shapes and dtypes that the run started with."""
+    if jax.tree.structure(step[:2]) != jax.tree.structure(before[:2]):  # type: ignore[operator]
         raise InputError("a method's step must return a state of the structure that init gave.")
-    weights, state = jax.tree.map(_as_before, (weights, state), progress[:2])
-    spent = progress.extra_passes
-    spent = spent if extra is None else _as_before(spent + extra, spent)
-    info = progress.info if info is None else progress.info | _as_numbers(info)
-    return progress._replace(weights=weights, state=state, extra_passes=spent, info=info)
+    weights, state = jax.tree.map(_as_before, step[:2], before[:2])
+    spent, info = before.extra_passes, before.info
+    if step.extra_passes is not None:
+        spent = _as_before(spent + step.extra_passes, spent)
+    if step.info is not None:
+        info = info | _as_numbers(step.info)
+    return before._replace(weights=weights, state=state, extra_passes=spent, info=info)
 
 
 def _as_numbers(info: Any) -> dict[str, Array]:

@@ -115,8 +115,8 @@ class _ScannedDescent(Descent):
             return progress
         return lax.scan(step, progress, start + jnp.arange(self.length))[0]
 
-    def look(self, progress: Progress, *others: Any) -> Any:  # type: ignore[override]
-        return _recomputed(progress, super().look)(progress, *others)
+    def judge(self, progress: Progress, *others: Any) -> Any:  # type: ignore[override]
+        return _recomputed(progress, super().judge)(progress, *others)
 
     def renew(self, progress: Progress, *others: Any) -> Any:  # type: ignore[override]
         return _recomputed(progress, super().renew)(progress, *others)

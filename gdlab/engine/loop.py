@@ -50,12 +50,26 @@ def to_the_stop(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopSt
 
 
 def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> LoopState:
-    """Looks at the runs, records them if that is due, and steps on to the next event."""
+    """Deals with the event at step t, and then takes the steps up to the next one."""
+    state, event, known = _at_event(runs, clock, state)
+    running = any_run(jnp.any(state.ending.stopped_at == RUNNING))
+    stop = jnp.where(running, jnp.minimum(event, clock.total), state.t)
+    progress = runs.steps(state.progress, state.t, stop, known)
+    reached = jnp.where(running, progress.reached(event), clock.stop)
+    return state._replace(t=reached, progress=progress)
+
+
+def _at_event(
+    runs: Descent | Sweep, clock: Clock, state: LoopState
+) -> tuple[LoopState, Array, Any]:
+    """Stops, records and renews the runs where that is due.
+
+    Also returns the next event's step, and any value and gradient that the next step can reuse.
+    """
     t, recorded, progress, ending, snapshots = state
     at_record = clock.records[recorded] == t
     at_epoch = may_stop(runs) & (t > 0) & (t % clock.epoch == 0)
-    # `known` is any value and gradient that looking has computed, which the next step reuses.
-    snapshot, ending, known = runs.look(progress, ending, t, at_record, at_epoch)
+    snapshot, ending, known = runs.judge(progress, ending, t, at_record, at_epoch)
     # A snapshot that is not due goes into the next free place too, and is written over.
     snapshots, recorded = _written(snapshots, recorded, snapshot), recorded + at_record
     progress = progress.without_spent_allowances()
@@ -66,13 +80,7 @@ def to_next_event(runs: Descent | Sweep, clock: Clock, state: LoopState) -> Loop
     if runs.method.renew:
         progress, next_renewals = runs.renew(progress, t, clock.total, clock.epoch)
         event, known = jnp.minimum(event, next_renewals.min()), None
-
-    running = any_run(jnp.any(ending.stopped_at == RUNNING))
-    stop = jnp.where(running, jnp.minimum(event, clock.total), t)
-    progress = runs.steps(progress, t, stop, known)
-    if progress.allowance:  # the steps end early where a run has spent its passes
-        event = jnp.where(progress.spent.any(), progress.allowance.step.max(), event)
-    return LoopState(jnp.where(running, event, clock.stop), recorded, progress, ending, snapshots)
+    return LoopState(t, recorded, progress, ending, snapshots), event, known
 
 
 def _written(snapshots: Snapshot, place: Array, snapshot: Snapshot) -> Snapshot:

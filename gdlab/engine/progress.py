@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from gdlab.methods.base import Turn
+
 RUNNING = -1
 
 
@@ -27,6 +29,21 @@ class Progress(NamedTuple):
     @property
     def spent(self) -> Any:
         return self.allowance is not None and self.extra_passes >= self.allowance.passes
+
+    def after_counting(self, turn: Turn) -> "Progress":
+        """With this step in `finite_steps` and in the allowance, where those are kept."""
+        count, allowance = self.finite_steps, self.allowance
+        if count is not None:
+            count += (count == turn.t) & jnp.isfinite(jnp.sum(self.weights))
+        if allowance is not None:
+            allowance = Allowance(allowance.passes - turn.share, turn.t + 1)
+        return self._replace(finite_steps=count, allowance=allowance)
+
+    def reached(self, stop: Any) -> Any:
+        """Where steps towards `stop` have ended: sooner, if a run has just spent its passes."""
+        if self.allowance is None:
+            return stop
+        return jnp.where(self.spent.any(), self.allowance.step.max(), stop)
 
     def without_spent_allowances(self) -> "Progress":
         """A run that has been stopped for its passes must not halt the others' steps again."""

@@ -64,8 +64,8 @@ class Sweep:
     def first_state(self, weights: Array) -> Any:
         return self._each_run(Descent.first_state, weights)
 
-    def look(self, progress: Progress, ending: Ending, *when: Array) -> Any:
-        return self._each_run(lambda run, *own: run.look(*own, *when), progress, ending)
+    def judge(self, progress: Progress, ending: Ending, *when: Array) -> Any:
+        return self._each_run(lambda run, *own: run.judge(*own, *when), progress, ending)
 
     def renew(self, progress: Progress, *when: Array) -> Any:
         return self._each_run(lambda run, own: run.renew(own, *when), progress)

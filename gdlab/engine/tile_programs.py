@@ -36,8 +36,7 @@ class TilePrograms:
     def first_states(self, data: Problem, numbers: RunNumbers, weights: Any) -> Any:
         return tile_programs(*self._kind, self._small_steps)[0](data, None, (numbers, weights))
 
-    def training(self, *arguments: Any) -> Jit:
-        """`train_tile`, compiled for these arguments."""
+    def compiled_train_tile(self, *arguments: Any) -> Jit:
         program = tile_programs(*self._kind, self._small_steps)[1]
         # Before 0.12, only compiling shows that XLA cannot put some product in a kernel.
         if self._small_steps and NEEDS_HINT and not program.compiles(*arguments):

@@ -61,17 +61,11 @@ class TileTraining:
 
     def advance(self) -> None:
         """Makes one compiled call, and records what it brings back."""
-        began, start, stop = time.perf_counter(), self.step, self._next_stop()
-        stopped_at, snapshots = self._call(stop)
-        clock = self.seconds, self.seconds + time.perf_counter() - began
-        self.recorder.add(
-            range(start, stop), stopped_at, snapshots, self.progress, self.ending, clock
-        )
-        self._going = (stopped_at == RUNNING).any(axis=1)
-        self.step, self.seconds = stop if self._going.any() else self.tile.total + 1, clock[1]
-        self.recorder.measure(everything=self.done)
+        began, steps = time.perf_counter(), range(self.step, self._next_stop())
+        stopped_at, snapshots = self._call(steps.stop)
+        self._record(steps, stopped_at, snapshots, time.perf_counter() - began)
         growth = SECONDS_PER_CALL / (time.perf_counter() - began)
-        self.pace = max(int(min((stop - start) * growth, self.pace * MOST_GROWTH)), 1)
+        self.pace = max(int(min(len(steps) * growth, self.pace * MOST_GROWTH)), 1)
 
     @one_blas_thread()
     def _call(self, stop: int) -> tuple[np.ndarray, Snapshot]:
@@ -81,13 +75,23 @@ class TileTraining:
             self._batches(stop), self.numbers, progress._replace(state=None), self.ending
         )
         data, times = self.data.on(self.tile.placement), (np.int64(self.step), clock)
-        train_tile = self.programs.training(data, times, streams, progress.state)
+        train_tile = self.programs.compiled_train_tile(data, times, streams, progress.state)
         if nans.watched():
             stop_at_nans(
                 self.tile, self.data, train_tile, times, streams._replace(progress=progress)
             )
         self.progress, self.ending, snapshots = train_tile(data, times, streams, progress.state)
         return fetch((self.ending.stopped_at, snapshots if stop > clock.records[0] else None))
+
+    def _record(
+        self, steps: range, stopped_at: np.ndarray, snapshots: Snapshot, took: float
+    ) -> None:
+        seconds = self.seconds, self.seconds + took
+        self.recorder.add(steps, stopped_at, snapshots, self.progress, self.ending, seconds)
+        self._going = (stopped_at == RUNNING).any(axis=1)
+        self.step = steps.stop if self._going.any() else self.tile.total + 1
+        self.seconds += took
+        self.recorder.measure(everything=self.done)
 
     def _next_stop(self) -> int:
         records, start = self.tile.records, self.step
