@@ -1,7 +1,7 @@
 # gdlab's methods beside scikit-learn's and SciPy's. See the figure against seconds.
 data: {name: digits, standardize: true}
 model: {l2: 1e-2}
-epochs: 200
+epochs: 100
 tolerance: {gap: 1e-10}
 select: seconds
 methods:

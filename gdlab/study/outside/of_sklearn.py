@@ -52,7 +52,6 @@ def solve(
     total = len(y) if row_weights is None else row_weights.sum()
     share = heaviest / total if reduction == "mean" else heaviest
     model = LogisticRegression(
-        C=share / (l1 + l2) if l1 + l2 else np.inf,
         l1_ratio=l1 and l1 / (l1 + l2),
         fit_intercept=intercept,
         solver=name,
@@ -60,6 +59,10 @@ def solve(
         tol=TOLERANCE,
         random_state=seed,
     )
+    if hasattr(model, "alpha"):  # newer versions have this in place of 1/C
+        model.alpha = (l1 + l2) / share
+    else:
+        model.C = share / (l1 + l2) if l1 + l2 else np.inf
     if getattr(model, "penalty", None) == "l2":  # older versions read the kind from here
         model.penalty = "elasticnet" if l1 and l2 else "l1" if l1 else "l2" if l2 else None
     model.fit(X, y, None if row_weights is None else row_weights / heaviest)

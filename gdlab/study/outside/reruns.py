@@ -4,6 +4,7 @@ import copy
 import math
 import time
 import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,15 @@ from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.study.outside import task
 from gdlab.study.runs import Run
+from gdlab.system.blas import one_blas_thread
 
 # A whole curve then costs about five times its last point.
 GROWTH = 1.25
 # A trust region may turn down many steps in a row. So an answer is final only once it has
 # survived twice its budget and this much more.
 PATIENCE = 20
+# On fewer entries, NumPy's and SciPy's BLAS threads only hinder each other, and flatter gdlab.
+FEWEST_THREADED_ENTRIES = 1_000_000
 
 
 def budgets(most: int) -> np.ndarray:
@@ -96,7 +100,8 @@ class Reruns:
         """The weights as trained, the passes or NaN, and the seconds."""
         # A solver may write over what it is given.
         X, y, asked = copy.deepcopy((self._rows.X, self._rows.y, self._asked))
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        threads = one_blas_thread() if X.size < FEWEST_THREADED_ENTRIES else nullcontext()
+        with threads, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             began = time.perf_counter()
             answer = self._solver(X, y, budget, **asked)
             weights, passes = self._read(answer)  # waits for an answer that is still on a device
