@@ -9,9 +9,9 @@ from gdlab.engine.devices import numerics
 from gdlab.errors import InputError
 from gdlab.report.results import Results
 from gdlab.results import store
-from gdlab.study import driving
 from gdlab.study.check_first import check_before_training
 from gdlab.study.checkpoints import Checkpoints
+from gdlab.study.driving import Driver
 from gdlab.study.grouping import plan
 from gdlab.study.judging.gaps import Findings, with_findings
 from gdlab.study.judging.optima import Optima
@@ -46,13 +46,15 @@ def fit_once(study: Study, data: Any, row_weights: Any) -> tuple[Fit, Resolved]:
         if len(runs) > 1:
             raise InputError("the estimator trains one run. Tune it with GridSearchCV.")
         about = manifest(planner, tiles[0].devices, check_before_training(tiles))
-        with deferred_interrupts() as stop:
-            known = optima.before_training(tiles, stop)
-            outcomes = driving.train_tiles(tiles, known, Checkpoints(None), stop, lambda done: None)
-            if stop.is_set():
+        with deferred_interrupts() as interrupt:
+            known = optima.before_training(tiles, interrupt)
+            outcomes = Driver(known, Checkpoints(None), interrupt, lambda done: None).drive_all(
+                tiles
+            )
+            if interrupt.is_set():
                 raise KeyboardInterrupt
             (record,) = records_of(runs, outcomes, smoothness=False)
-            findings = optima.findings(runs, Ends.of_records([record]), None, stop)
-        if stop.is_set():
+            findings = optima.findings(runs, Ends.of_records([record]), None, interrupt)
+        if interrupt.is_set():
             raise KeyboardInterrupt
     return Fit(record, findings, optima.noted(about, runs)), runs[0].resolved
