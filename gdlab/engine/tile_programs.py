@@ -36,8 +36,7 @@ class TilePrograms:
     def first_states(self, data: Problem, numbers: RunNumbers, weights: Any) -> Any:
         return tile_programs(*self._kind, self._small_steps)[0](data, None, (numbers, weights))
 
-    def training(self, *arguments: Any) -> Jit:
-        """`train_tile`, compiled for these arguments."""
+    def compiled_train_tile(self, *arguments: Any) -> Jit:
         program = tile_programs(*self._kind, self._small_steps)[1]
         # Before 0.12, only compiling shows that XLA cannot put some product in a kernel.
         if self._small_steps and NEEDS_HINT and not program.compiles(*arguments):
@@ -58,9 +57,11 @@ def tile_programs(
         return grid.restore(Sweep(group.build, grid, data, numbers).first_state(weights))
 
     def train_tile(data: Problem, times: tuple[Any, Clock], streams: Streams, state: Any) -> Any:
+        """Trains from a step to the clock's stop. The methods' `state` is written over."""
         start, clock = times
         grid = RunMap(streams.progress.weights.shape[:2], placement.stacked)
         streams = streams._replace(progress=streams.progress._replace(state=state))
+        # `enter` drops axes of length one, and `restore` puts them back.
         data, batches, numbers, progress, ending = grid.enter(group.set_up(data), *streams)
         batches = batches and batches._replace(first_step=start)
         sweep = Sweep(group.build, grid, data, numbers, batches, small_steps)
