@@ -62,9 +62,9 @@ def test_plot_counts_diverged_seeds_in_the_legend():
     assert legend(plot(stored(rows))) == ["sgd (1 of 2 diverged)"]
 
 
-def test_plot_falls_back_to_the_objective_and_names_what_it_lacks():
+def test_plot_falls_back_to_the_gradient_norm_and_names_what_it_lacks():
     results = stored([run(optimum=np.nan)])
-    assert plot(results).get_ylabel() == "objective"
+    assert plot(results).get_ylabel() == "gradient norm"
     for options, message in [
         ({"x": "seconds"}, "timed: true"),
         ({"y": "test_loss"}, "data.test"),
