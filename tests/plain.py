@@ -21,6 +21,11 @@ def penalised(w):
     return np.concatenate([0 * w[:1], w[1:]])
 
 
+def shrink(w, amount):
+    """The proximal map of l1, which leaves the intercept alone."""
+    return w - penalised(np.clip(w, -amount, amount))
+
+
 def losses(w, A, y):
     z = A @ w
     if w.ndim == 2:

@@ -7,25 +7,44 @@ Their examples train on this problem:
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from gdlab.methods.adaptive import adaptive_gd, barzilai_borwein, clipped_sgd, stochastic_polyak
 from gdlab.methods.base import Method
+from gdlab.methods.bfgs import bfgs
 from gdlab.methods.classical import least_squares, pla, pocket
+from gdlab.methods.coordinate import coordinate_descent
+from gdlab.methods.cubic import cubic_newton
 from gdlab.methods.gradient import gd, normalized_gd, polyak, sgd, silver
+from gdlab.methods.katyusha import loopless_katyusha
 from gdlab.methods.lbfgs import lbfgs
 from gdlab.methods.newton import newton
-from gdlab.methods.variance_reduced import saga, svrg
+from gdlab.methods.recursive import page, sarah
+from gdlab.methods.variance_reduced import loopless_svrg, saga, svrg
 
 
-class Builtin(NamedTuple):
+@dataclass(frozen=True)
+class Builtin:
     """A method, and the defaults that a config needs before it can build it."""
 
     build: Callable[..., Method]
     # Theory's step size, as a formula. None for a method that takes no learning rate.
     learning_rate: str | None = None
-    batch_size: int | None = None
-    # The `model.init` that it starts from, whatever the study's is.
-    start: str | None = None
+
+    @cached_property
+    def _example(self) -> Method:
+        """No setting changes a method's batch size or its start."""
+        return self.build(1.0) if self.learning_rate else self.build()
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._example.batch_size
+
+    @property
+    def start(self) -> str | None:
+        return self._example.start
 
     def default_rate(self, settings: Mapping[str, Any]) -> str:
         """`learning_rate`, as these settings of `gd` and `sgd` change it."""
@@ -45,15 +64,26 @@ class Builtin(NamedTuple):
 
 METHODS = {
     "gd": Builtin(gd, "1/Lb"),
-    "sgd": Builtin(sgd, "0.5/Lb", batch_size=1),
+    "sgd": Builtin(sgd, "0.5/Lb"),
     "normalized_gd": Builtin(normalized_gd, "1/sqrt(1 + t)"),
     "polyak": Builtin(polyak),
     "silver": Builtin(silver, "1/L"),
-    "svrg": Builtin(svrg, "1/(6*Lb)", batch_size=1),
-    "saga": Builtin(saga, "1/(3*Lb)", batch_size=1),
+    "stochastic_polyak": Builtin(stochastic_polyak, "1"),
+    "clipped_sgd": Builtin(clipped_sgd, "0.5/Lb"),
+    "adaptive_gd": Builtin(adaptive_gd, "1/L"),
+    "barzilai_borwein": Builtin(barzilai_borwein, "1/L"),
+    "svrg": Builtin(svrg, "1/(6*Lb)"),
+    "saga": Builtin(saga, "1/(3*Lb)"),
+    "loopless_svrg": Builtin(loopless_svrg, "1/(6*Lb)"),
+    "sarah": Builtin(sarah, "0.5/Lb"),
+    "page": Builtin(page, "1/(Lmax*(1 + sqrt(n)/b))"),
+    "loopless_katyusha": Builtin(loopless_katyusha, "1/Lb"),
+    "coordinate_descent": Builtin(coordinate_descent, "1"),
     "newton": Builtin(newton),
+    "cubic_newton": Builtin(cubic_newton, "sqrt(27/Lmax)/(4*L)"),
+    "bfgs": Builtin(bfgs),
     "lbfgs": Builtin(lbfgs),
     "pla": Builtin(pla, "1"),
     "pocket": Builtin(pocket, "1"),
-    "least_squares": Builtin(least_squares, start="least_squares"),
+    "least_squares": Builtin(least_squares),
 }

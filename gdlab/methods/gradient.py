@@ -93,11 +93,11 @@ def _plain(learning_rate: Rate) -> Method:
     """With nothing but the gradient to follow, a step on sparse rows costs only their entries."""
 
     def step(iterate: Iterate, turn: Turn) -> Step:
-        rate, rows, loss = turn.rate(learning_rate), turn.batch.rows, turn.batch.loss
+        rate, rows = turn.rate(learning_rate), turn.batch.rows
         if not is_lazy(turn.problem):
             return Step(turn.problem.prox(turn.weights - rate * turn.gradient, rate), iterate)
-        assert rows is not None and loss is not None
-        slopes = loss.slopes(iterate.scores(turn)[0], rows.labels)
+        assert rows is not None
+        (slopes,) = iterate.slopes(turn)
         return Step(*iterate.descend(turn, rate, rows.weigh(slopes)))
 
     return Method(

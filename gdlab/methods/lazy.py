@@ -64,8 +64,13 @@ class Iterate(NamedTuple):
             return weights
         return jnp.concatenate([weights[:1] + self.offset, weights[1:]])
 
-    def scores(self, turn: Turn, *others: Array) -> list[Array]:
-        """The batch's scores at the weights, and at any other vectors."""
+    def slopes(self, turn: Turn, *others: Array) -> list[Array]:
+        """The slopes of the batch's losses at the weights, and at any other vectors."""
+        rows, loss = turn.batch.rows, turn.batch.loss
+        assert rows is not None and loss is not None
+        return [loss.slopes(scores, rows.labels) for scores in self._scores(turn, *others)]
+
+    def _scores(self, turn: Turn, *others: Array) -> list[Array]:
         assert turn.batch.rows is not None
         features = turn.batch.rows.features
         if not (isinstance(features, SparseBatch) and is_lazy(turn.problem)):

@@ -1,6 +1,10 @@
 """What a method asks of a study. A step is traced before any run, so these refuse in time."""
 
+from collections.abc import Callable
+from numbers import Real
 from typing import Any
+
+from jax import Array
 
 from gdlab.errors import InputError
 from gdlab.methods.base import Turn
@@ -34,10 +38,36 @@ def no_proximal_penalty_but_l1(problem: Problem, what: str) -> None:
         raise InputError(f"{what} takes no proximal penalty but l1. {advice}", "use")
 
 
+def few_weights(weights: Array, most: int, what: str, instead: str) -> None:
+    if weights.size > most:
+        message = f"{what} forms a matrix, so takes up to {most:,} weights, not {weights.size:,}."
+        raise InputError(f"{message} Use {instead}.", "use")
+
+
 def numbers(**settings: Any) -> None:
     for key, value in settings.items():
         if isinstance(value, str | bool | tuple):
             raise InputError("expected a number or a formula.", key)
+
+
+def chances(**settings: Any) -> None:
+    _within(settings, lambda x: 0 < x <= 1, "a chance above 0 and at most 1")
+
+
+def positive(**settings: Any) -> None:
+    _within(settings, lambda x: x > 0, "a number above 0")
+
+
+def not_negative(**settings: Any) -> None:
+    _within(settings, lambda x: x >= 0, "a number of at least 0")
+
+
+def _within(settings: dict[str, Any], allows: Callable[[Any], bool], wanted: str) -> None:
+    """A traced number has no value to judge."""
+    numbers(**settings)
+    for key, value in settings.items():
+        if callable(value) or (isinstance(value, Real) and not allows(value)):
+            raise InputError(f"expected {wanted}, not {value!r}.", key)
 
 
 def switches(**settings: Any) -> None:

@@ -63,7 +63,7 @@ def newton(subsample: bool = True, precondition: bool | None = None) -> Method:
         noise = search.rounding(problem, start.value)
         noise += preconditioning.cancellation(state.column_sizes, start.weights)
         direction, readings = _direction(turn, state, noise)
-        direction = _without_drift(problem, direction)
+        direction = without_drift(problem, direction)
         point, trials = search.wolfe(problem, start, direction, noise)
         promised = -search.slope_along(problem, start, direction)
         if sampling is not None:
@@ -200,7 +200,7 @@ def _hessian(turn: Turn, basis: Basis, sampling: Array | None) -> tuple[Array, A
     return search.choose(sampling, (sampled, 1 / curvature.STRIDE), (exact, 1))
 
 
-def _without_drift(problem: Problem, direction: Array) -> Array:
+def without_drift(problem: Problem, direction: Array) -> Array:
     """Softmax ignores what all classes share, so unless penalised that part is only rounding."""
     if direction.ndim == 1 or problem.penalties.keys() - {"l2", "l1"}:
         return direction

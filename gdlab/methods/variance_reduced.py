@@ -1,11 +1,12 @@
 """SGD with a correction that vanishes at the optimum, so that a constant step size gets there."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from gdlab.methods import needs
+from gdlab.methods import coins, needs
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.methods.lazy import Iterate
 from gdlab.model.features.dense import take_rows
@@ -41,13 +42,12 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
 
     def move_anchor(state: SvrgState, turn: Turn) -> Step:
         weights = state.iterate.weights(turn.weights)
-        mean = turn.problem.keeping().gradient(weights)
-        return Step(weights, SvrgState(Iterate.of(weights, turn.problem, mean), weights), 1)
+        return Step(weights, _anchored(weights, weights, turn.problem), 1)
 
     def step(state: SvrgState, turn: Turn) -> Step:
-        (iterate, anchor), rows, loss = state, turn.batch.rows, turn.batch.loss
-        assert rows is not None and loss is not None
-        now, then = (loss.slopes(z, rows.labels) for z in iterate.scores(turn, anchor))
+        (iterate, anchor), rows = state, turn.batch.rows
+        assert rows is not None
+        now, then = iterate.slopes(turn, anchor)
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), rows.weigh(now - then))
         return Step(stored, SvrgState(iterate, anchor), turn.share)
 
@@ -62,6 +62,60 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
         period=period,
         batch_size=1,
     )
+
+
+class LooplessState(NamedTuple):
+    svrg: SvrgState
+    next_anchor: Array
+    due: Array  # the step from which it is the anchor
+
+
+def loopless_svrg(learning_rate: Rate, p: Array | float | None = None) -> Method:
+    """`svrg`, in which each step has the chance p of moving the anchor to the w that it leaves.
+
+    Kovalev, Horváth and Richtárik, ALT 2020.
+
+    Args:
+        learning_rate: η, for which theory gives 1/(6 Lmax).
+        p: The default is b/n on batches of b rows.
+
+    >>> result = gdlab.train(problem, loopless_svrg(0.2), epochs=50)
+    >>> round(float(result.curves["objective"][-1]), 3)
+    0.539
+    """
+    needs.chances(p=p)
+    inner = svrg(learning_rate)
+
+    def init(weights: Array, problem: Problem) -> LooplessState:
+        return LooplessState(inner.init(weights, problem), weights, jnp.zeros((), int))
+
+    def step(state: LooplessState, turn: Turn) -> Step:
+        chance, heads = coins.once_an_epoch(turn.problem) if p is None else p, turn.t == state.due
+
+        def move_anchor(run: tuple[Array, LooplessState]) -> tuple[Array, LooplessState]:
+            weights, anchor = _weights(run[0], run[1].svrg, turn.problem), run[1].next_anchor
+            moved = _anchored(weights, anchor, turn.problem)
+            return weights, LooplessState(moved, anchor, coins.next_heads(turn, chance))
+
+        def keep_weights(run: tuple[Array, LooplessState]) -> tuple[Array, LooplessState]:
+            return run[0], run[1]._replace(next_anchor=_weights(run[0], run[1].svrg, turn.problem))
+
+        run = coins.seldom(heads, move_anchor, (turn.weights, state), turn)
+        stored, state = coins.seldom(turn.t + 1 == run[1].due, keep_weights, run, turn)
+        stored, stepped, *_ = inner.step(state.svrg, replace(turn, weights=stored))
+        return Step(stored, state._replace(svrg=stepped), turn.share + heads)
+
+    return Method(
+        init,
+        step,
+        output=lambda stored, state, problem: _weights(stored, state.svrg, problem),
+        takes_l1=True,
+        batch_size=1,
+    )
+
+
+def _anchored(weights: Array, anchor: Array, problem: Problem) -> SvrgState:
+    return SvrgState(Iterate.of(weights, problem, problem.keeping().gradient(anchor)), anchor)
 
 
 class SagaState(NamedTuple):
@@ -88,11 +142,11 @@ def saga(learning_rate: Rate) -> Method:
         return SagaState(Iterate.of(weights, problem, jnp.zeros_like(weights)), slopes)
 
     def step(table: SagaState, turn: Turn) -> Step:
-        rows, drawn, loss = turn.batch.rows, turn.rows, turn.problem.loss
-        assert rows is not None and loss is not None and drawn is not None
+        rows, drawn = turn.batch.rows, turn.rows
+        assert rows is not None and drawn is not None
         unscaled = turn.problem.batch(drawn, 1).rows
         assert unscaled is not None
-        slopes = loss.slopes(table.iterate.scores(turn)[0], rows.labels)
+        (slopes,) = table.iterate.slopes(turn)
         change = once = slopes - take_rows(table.slopes, drawn)
         if len(drawn) > 1:
             once = (change.T / _repeats(drawn).astype(change.dtype)).T
