@@ -68,9 +68,10 @@ class Iterate(NamedTuple):
         """The slopes of the batch's losses at the weights, and at any other vectors."""
         rows, loss = turn.batch.rows, turn.batch.loss
         assert rows is not None and loss is not None
-        return [loss.slopes(scores, rows.labels) for scores in self._scores(turn, *others)]
+        return [loss.slopes(scores, rows.labels) for scores in self.scores(turn, *others)]
 
-    def _scores(self, turn: Turn, *others: Array) -> list[Array]:
+    def scores(self, turn: Turn, *others: Array) -> list[Array]:
+        """The batch's scores, likewise."""
         assert turn.batch.rows is not None
         features = turn.batch.rows.features
         if not (isinstance(features, SparseBatch) and is_lazy(turn.problem)):

@@ -9,14 +9,15 @@ from jax import Array
 from gdlab.methods import coins, needs
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.methods.lazy import Iterate
+from gdlab.model.hints import never
 from gdlab.model.problem import Problem
 
 
 class Estimate(NamedTuple):
     iterate: Iterate  # its mean is the estimate of the loss's gradient
-    # The batch's slopes at the previous weights. Taken a step ahead, they spare keeping those.
-    slopes: Array
-    exact: Array  # whether the estimate is the gradient on all rows, at these weights
+    # The batch's scores at the previous weights. Taken a step ahead, they spare keeping those.
+    scores: Array
+    age: Array  # the steps since the estimate was exact
 
 
 def sarah(learning_rate: Rate, inner_steps: Array | float | None = None) -> Method:
@@ -36,17 +37,20 @@ def sarah(learning_rate: Rate, inner_steps: Array | float | None = None) -> Meth
 
     def init(weights: Array, problem: Problem) -> Estimate:
         needs.data(problem, "this method")
-        slopes = jnp.zeros_like(weights, shape=(problem.batch_size, *weights.shape[1:]))
+        scores = jnp.zeros_like(weights, shape=(problem.batch_size, *weights.shape[1:]))
         iterate = Iterate.of(weights, problem, jnp.zeros_like(weights))
-        return Estimate(iterate, slopes, jnp.array(False))
+        return Estimate(iterate, scores, jnp.zeros((), int))
 
     def step(state: Estimate, turn: Turn) -> Step:
-        iterate, rows = state.iterate, turn.batch.rows
-        assert rows is not None and turn.next_rows is not None
-        change = rows.weigh(jnp.where(state.exact, 0, iterate.slopes(turn)[0] - state.slopes))
-        (ahead,) = iterate.slopes(replace(turn, batch=turn.problem.batch(turn.next_rows, 1)))
+        iterate, rows, loss = state.iterate, turn.batch.rows, turn.batch.loss
+        assert rows is not None and loss is not None and turn.next_rows is not None
+        (ahead,) = iterate.scores(replace(turn, batch=turn.problem.batch(turn.next_rows, 1)))
+        # Waiting for those scores lets XLA write the weights in place, rather than to a copy.
+        exact = (state.age == 0) | never(ahead)
+        now, then = iterate.slopes(turn)[0], loss.slopes(state.scores, rows.labels)
+        change = rows.weigh(jnp.where(exact, 0, now - then))
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), change, change)
-        return Step(stored, Estimate(iterate, ahead, jnp.array(False)), turn.share)
+        return Step(stored, Estimate(iterate, ahead, state.age + 1), turn.share)
 
     return Method(
         init,
@@ -99,4 +103,4 @@ def page(learning_rate: Rate, p: Array | float | None = None) -> Method:
 def _made_exact(stored: Array, state: Estimate, problem: Problem) -> tuple[Array, Estimate]:
     weights = state.iterate.weights(stored)
     iterate = Iterate.of(weights, problem, problem.keeping().gradient(weights))
-    return weights, Estimate(iterate, state.slopes, jnp.array(True))
+    return weights, Estimate(iterate, state.scores, jnp.zeros_like(state.age))
