@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.plain import close, curve_of, sample, train, weights_of, with_ones
+import gdlab
+from gdlab import methods
+from tests.plain import close, sample, train, weights_of, with_ones
+
+pytestmark = pytest.mark.usefixtures("float64")
 
 
 def separable(margin=0.1):
@@ -31,9 +35,10 @@ def test_pla_makes_no_update_from_a_separator():
 
 @pytest.mark.slow
 def test_the_pocket_holds_plas_best_weights():
+    problem = gdlab.make_problem(*sample())
     pla, pocket = (
-        curve_of(train(sample(), {"use": name}, record={"every": 1}))["accuracy"]
-        for name in ("pla", "pocket")
+        gdlab.train(problem, method(1), record=range(100)).curves["accuracy"]
+        for method in (methods.pla, methods.pocket)
     )
     assert (np.diff(pla) < 0).any()
     close(pocket, np.maximum.accumulate(pla))
@@ -62,7 +67,7 @@ def test_least_squares_is_the_pseudo_inverse(classes):
 def test_each_loss_moves_from_zero_and_has_its_value(loss, value, slope):
     X, y = sample()
     signed = with_ones(X) * (2 * y - 1)[:, None]
-    results = train((X, y), {"use": "gd", "learning_rate": 2}, model={"loss": loss}, steps=1)
+    result = gdlab.train(gdlab.make_problem(X, y, loss=loss), methods.gd(2), steps=1)
     w = 2 * slope * signed.mean(axis=0)
-    close(weights_of(results), w)
-    close(results.runs["loss"], value(signed @ w).mean())
+    close(result.weights, w)
+    close(result.curves["loss"][-1], value(signed @ w).mean())

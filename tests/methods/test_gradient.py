@@ -4,7 +4,21 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.plain import close, curve_of, gradient, objective, sample, train, weights_of, with_ones
+import gdlab
+from gdlab import methods
+from tests.plain import (
+    close,
+    curve_of,
+    gradient,
+    objective,
+    sample,
+    shrink,
+    train,
+    weights_of,
+    with_ones,
+)
+
+pytestmark = pytest.mark.usefixtures("float64")
 
 DATA = X, y = sample()
 A, L2 = with_ones(X), 0.02
@@ -30,15 +44,36 @@ def minimiser():
 BEST = minimiser()
 
 
-def shrink(w, amount):
-    return np.r_[w[0], np.sign(w[1:]) * np.maximum(np.abs(w[1:]) - amount, 0)]
+def descend(method, steps, **model):
+    return gdlab.train(gdlab.make_problem(X, y, l2=L2, **model), method, steps=steps)
 
 
 def test_gd_descends_at_the_linear_rate():
-    curve = curve_of(train(DATA, {"use": "gd"}, model=MODEL, steps=40))
-    gaps = curve["objective"].to_numpy() - f(BEST)
+    curve = descend(methods.gd(1 / L), 40).curves
+    gaps = curve["objective"] - f(BEST)
     assert (np.diff(curve["objective"]) <= -(curve["grad_norm"][:-1] ** 2) / (2 * L)).all()
     assert (gaps <= (1 - L2 / L) ** curve["step"] * gaps[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("entry", "method"),
+    [
+        ({"use": "gd"}, methods.gd(1 / L)),
+        ({"use": "gd", "momentum": 0.7}, methods.gd(0.3 / L, 0.7)),
+        ({"use": "gd", "momentum": 0.7, "nesterov": True}, methods.gd(1 / L, 0.7, nesterov=True)),
+        ({"use": "gd", "nesterov": True}, methods.gd(1 / L, nesterov=True)),
+        (
+            {"use": "gd", "momentum": "t/(t + 5)", "learning_rate": 0.5},
+            methods.gd(0.5, lambda t: t / (t + 5)),
+        ),
+        ({"use": "gd", "line_search": "armijo"}, methods.gd(100, line_search="armijo")),
+        ({"use": "gd", "average": "steps/2"}, methods.gd(1 / L, average=5)),
+        ({"use": "silver"}, methods.silver(1 / L)),
+    ],
+)
+@pytest.mark.slow_after_first
+def test_a_config_fills_in_theorys_step_size_and_its_formulas(entry, method):
+    close(weights_of(train(DATA, entry, model=MODEL, steps=10)), descend(method, 10).weights)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +82,7 @@ def test_gd_descends_at_the_linear_rate():
         ({"momentum": 0.7}, lambda t: 0.7, 0.3 / L),
         ({"momentum": 0.7, "nesterov": True}, lambda t: 0.7, 1 / L),
         ({"nesterov": True}, lambda t: t / (t + 3), 1 / L),
-        ({"momentum": "t/(t + 5)", "learning_rate": 0.5}, lambda t: t / (t + 5), 0.5),
+        ({"momentum": lambda t: t / (t + 5)}, lambda t: t / (t + 5), 0.5),
     ],
 )
 @pytest.mark.slow_after_first
@@ -57,16 +92,18 @@ def test_proximal_momentum(settings, beta, rate):
         ahead = w + beta(t) * (w - previous)
         slope = g(ahead if settings.get("nesterov") else w)
         w, previous = shrink(ahead - rate * slope, rate * 0.05), w
-    found = weights_of(train(DATA, {"use": "gd"} | settings, model=MODEL | {"l1": 0.05}, steps=20))
+    found = descend(methods.gd(rate, **settings), 20, l1=0.05).weights
     close(found, w)
     assert (found == 0).tolist() == (w == 0).tolist() and (w == 0).any()
 
 
 def test_nesterov_has_the_accelerated_rate_where_gd_has_not():
     curvatures = np.geomspace(1e-5, 1, 40)
-    model = {"objective": lambda w: jnp.sum(curvatures * w**2) / 2, "init": [1] * 40}
-    method = {"use": "gd", "learning_rate": 1, "nesterov": [True, False]}
-    fast, slow = train(None, method, model=model, steps=1000).runs["objective"]
+    problem = gdlab.make_problem(objective=lambda w: jnp.sum(curvatures * w**2) / 2, init=[1] * 40)
+    fast, slow = (
+        gdlab.train(problem, methods.gd(1, nesterov=each), steps=1000).curves["objective"][-1]
+        for each in (True, False)
+    )
     assert fast <= 2 * 40 / 1001**2 < slow
 
 
@@ -77,19 +114,18 @@ def test_armijo_takes_the_first_halving_that_decreases_enough():
         while f(w - rate * g(w)) > f(w) - rate / 2 * g(w) @ g(w):
             rate, passes = rate / 2, passes + 1
         w = w - rate * g(w)
-    results = train(DATA, {"use": "gd", "line_search": "armijo"}, model=MODEL, steps=[10, 300])
-    close(weights_of(results), w)
-    assert results.runs["passes"][0] == passes
-    assert results.runs["grad_norm"][1] < 1e-7
+    short, long = (descend(methods.gd(100, line_search="armijo"), steps) for steps in (10, 300))
+    close(short.weights, w)
+    assert short.curves["passes"][-1] == passes
+    assert long.curves["grad_norm"][-1] < 1e-7
 
 
 def test_averaging_reports_the_mean_of_the_later_iterates():
     path = [np.zeros(5)]
     for _ in range(20):
         path.append(path[-1] - g(path[-1]) / L)
-    results = train(DATA, {"use": "gd", "average": [True, "steps/2"]}, model=MODEL, steps=20)
-    close(weights_of(results, 0), np.mean(path[1:], axis=0))
-    close(weights_of(results, 1), np.mean(path[11:], axis=0))
+    close(descend(methods.gd(1 / L, average=True), 20).weights, np.mean(path[1:], axis=0))
+    close(descend(methods.gd(1 / L, average=10), 20).weights, np.mean(path[11:], axis=0))
 
 
 def test_polyak_steps_by_the_solved_optimum_and_stays_there():
@@ -105,4 +141,4 @@ def test_silver_steps():
     root, w = np.sqrt(2), np.zeros(5)
     for factor in [root, 2, root, 2 + root, root, 2, root, 4 + 2 * root]:
         w = w - factor / L * g(w)
-    close(weights_of(train(DATA, {"use": "silver"}, model=MODEL, steps=8)), w)
+    close(descend(methods.silver(1 / L), 8).weights, w)

@@ -19,16 +19,16 @@ NEWTON = {"use": "newton"}
 BOTH = {"methods": ["newton", {"use": "lbfgs", "steps": 2000}], "gap": False, "record": 1}
 
 
-def test_newton_takes_the_textbook_steps_and_finishes_quadratically():
+def test_newton_takes_the_textbook_steps_and_finishes_quadratically(float64):
     X, y = sample()
     A, w = with_ones(X), np.zeros(5)
-    results = train((X, y), NEWTON, record={"every": 1, "weights": True})
-    for found in results.iterates["weight"].to_numpy().reshape(-1, 5):
+    problem, kept = gdlab.make_problem(X, y), {"weights": lambda weights, problem: weights}
+    curve = gdlab.train(problem, gdlab.methods.newton(), record=range(100), measures=kept).curves
+    for found in curve["weights"]:
         close(found, w, 1e-9)
         p = expit(A @ w)
         w = w - np.linalg.solve(A.T * (p * (1 - p)) @ A, A.T @ (p - y))
-    curve = curve_of(results)
-    norms = curve["grad_norm"].to_numpy()
+    norms = curve["grad_norm"]
     assert (norms[1:] <= 200 * norms[:-1] ** 2 + 1e-15).all() and norms[-1] < 1e-15
     assert curve["passes"].tolist()[:4] == [0, 3, 5, 7]
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+import gdlab
+from gdlab import methods
 from gdlab.engine.sampling import Sampler
 from tests.plain import (
     close,
@@ -16,8 +18,14 @@ from tests.plain import (
     with_ones,
 )
 
-DATA = X, y = sample()
+pytestmark = pytest.mark.usefixtures("float64")
+
+X, y = sample()
 A, N, L2, RATE = with_ones(X), len(y), 0.05, 0.1
+
+
+def descend(method, **batches):
+    return gdlab.train(gdlab.make_problem(X, y, l2=L2), method, steps=130, **batches)
 
 
 def batches(size, sampling, steps):
@@ -36,10 +44,9 @@ def test_svrg_follows_its_rule_and_counts_every_gradient(size):
         change = summed_gradient(w, A[rows], y[rows]) - summed_gradient(anchor, A[rows], y[rows])
         w = w - RATE * (scale * change + gradient(anchor, A, y) + L2 * penalised(w))
         passes += 2 * len(rows) / N
-    method = {"use": "svrg", "learning_rate": RATE, "batch_size": size}
-    results = train(DATA, method, model={"l2": L2}, steps=130)
-    close(weights_of(results), w)
-    close(results.runs["passes"], passes)
+    result = descend(methods.svrg(RATE), batch_size=size)
+    close(result.weights, w)
+    close(result.curves["passes"][-1], passes)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +59,7 @@ def test_saga_follows_its_rule_also_where_rows_repeat(size, sampling):
         slopes = expit(A[rows] @ w) - y[rows]
         estimate = scale * (slopes - table[rows]) @ A[rows] + table @ A / N
         w, table[rows] = w - RATE * (estimate + L2 * penalised(w)), slopes
-    method = {"use": "saga", "learning_rate": RATE, "batch_size": size, "sampling": sampling}
-    close(weights_of(train(DATA, method, model={"l2": L2}, steps=130)), w)
+    close(descend(methods.saga(RATE), batch_size=size, sampling=sampling).weights, w)
 
 
 @pytest.mark.parametrize("name", ["svrg", "saga"])

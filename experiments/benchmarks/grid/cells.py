@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from experiments.benchmarks import by_hand, workloads
-from experiments.benchmarks.grid import own_methods, scripts
+from experiments.benchmarks.grid import baselines, own_methods, scripts
 from gdlab.engine.sampling import Sampler, steps_per_epoch
 
 L2 = 1e-3
@@ -29,6 +29,17 @@ class Family(NamedTuple):
     batches: tuple[str, ...] = ("1", "32", "all")
     steps: int | None = None  # of one run, at most
     cost: int = 1  # of a step, roughly, against SGD's
+    has_coin: bool = False
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    model: dict[str, Any] = {}  # noqa: RUF012
+    data: tuple[str, ...] = tuple(DATA)
+    sweeps: tuple[str, ...] = tuple(SWEEPS)
+
+
+def baseline(name: str, rate: float | None, batch: str, **others: Any) -> dict[str, Family]:
+    """It has one batch size, and only the smallest and the largest sweep."""
+    sweeps = "1 run", "8 rates" if rate is None else "8 × 5"
+    return {name: Family(name, getattr(baselines, name), rate, (batch,), sweeps=sweeps, **others)}
 
 
 FAMILIES = {
@@ -40,8 +51,29 @@ FAMILIES = {
     "lbfgs": Family("lbfgs", scripts.lbfgs, None, ("all",), 100),
     "pla": Family("pla", scripts.pla, 1.0, ("all",)),
     "own table": Family(own_methods.sag, scripts.sag, 0.01, ("1", "32"), cost=5),
-    "own coin": Family(own_methods.loopless_svrg, scripts.loopless_svrg, 0.2, ("1", "32"), cost=4),
+    "own coin": Family(
+        own_methods.loopless_svrg, scripts.loopless_svrg, 0.2, ("1", "32"), cost=4, has_coin=True
+    ),
     "own eigh": Family(own_methods.shampoo, scripts.shampoo, 0.2, ("32", "all"), 2_000),
+    **baseline("loopless_svrg", 0.2, "1", has_coin=True),
+    **baseline("sarah", 0.2, "1"),
+    **baseline("page", 0.02, "1", has_coin=True),
+    **baseline("loopless_katyusha", 0.2, "1", cost=2, has_coin=True),
+    **baseline("stochastic_polyak", 1.0, "1", cost=2),
+    **baseline("clipped_sgd", 0.2, "1", cost=2),
+    **baseline("adaptive_gd", 0.2, "all"),
+    **baseline("barzilai_borwein", 0.2, "all"),
+    **baseline("coordinate_descent", 1.0, "all", cost=8),
+    **baseline("bfgs", None, "all", steps=100),
+    # It refuses the wide data.
+    **baseline(
+        "cubic_newton",
+        None,
+        "all",
+        steps=100,
+        settings={"learning_rate": baselines.CUBIC_RATE},
+        data=("dense", "sparse"),
+    ),
 }
 
 
@@ -94,6 +126,7 @@ class Cell:
         else:
             method = {"use": family.use, "learning_rate": self._swept(scale)}
             model = {"l2": L2, "init": "normal"}  # so that seeds differ without batches too
+        method, model = method | family.settings, model | family.model
         if size:
             method["batch_size"] = size
         if family.use is own_methods.loopless_svrg:
@@ -117,10 +150,11 @@ class Cell:
             batches = np.reshape(rows, (len(seeds), scripts.RECORDS, -1, size))
         measures = scripts.sweep(
             family.script,
+            family.has_coin,
             self.steps,
             steps_per_epoch(len(y), size),
             data,
-            L2,
+            family.model.get("l2", L2),
             swept,
             (seeds.astype(np.uint32), starts, batches),
         )
@@ -131,7 +165,7 @@ def all_cells() -> list[Cell]:
     return [
         Cell(name, data, batch, sweep)
         for name, family in FAMILIES.items()
-        for data, batch, sweep in product(DATA, family.batches, SWEEPS)
+        for data, batch, sweep in product(family.data, family.batches, family.sweeps)
         if family.rate is not None or SWEEPS[sweep][1] == 1  # no seed changes a solver's run
     ]
 

@@ -39,6 +39,13 @@ class Run(NamedTuple):
     def gradient(self, w: Array, rows: Any = None) -> Array:
         return jax.grad(self.objective)(w, rows)
 
+    def curvatures(self, w: Array) -> Array:
+        p = jax.nn.sigmoid(self.X @ w)
+        return p * (1 - p) / len(p)
+
+    def hessian(self, w: Array) -> Array:
+        return self.X.T * self.curvatures(w) @ self.X + jnp.diag(self.pull(jnp.ones_like(w)))
+
     def slopes(self, w: Array, rows: Array) -> Array:
         return jax.nn.sigmoid(self.X[rows] @ w) - self.y[rows]
 
@@ -143,16 +150,14 @@ def pla(run: Run, w: Array) -> Any:
 def newton(run: Run, w: Array) -> Any:
     def step(state: Any, t: Array, rows: None) -> Any:
         (w,) = state
-        p, gradient = jax.nn.sigmoid(run.X @ w), run.gradient(w)
-        curvatures = p * (1 - p) / len(p)
+        curvatures, gradient = run.curvatures(w), run.gradient(w)
         if len(w) > WIDEST_HESSIAN:
 
             def times(v: Array) -> Array:
                 return curvatures * (run.X @ v) @ run.X + run.pull(v)
 
             return (w - jax.scipy.sparse.linalg.cg(times, gradient, tol=1e-2)[0],)
-        hessian = run.X.T * curvatures @ run.X + jnp.diag(run.pull(jnp.ones_like(w)))
-        return (w - jnp.linalg.solve(hessian, gradient),)
+        return (w - jnp.linalg.solve(run.hessian(w), gradient),)
 
     return (w,), step
 
@@ -178,9 +183,16 @@ def _each(function: Callable[..., Any], *arguments: Any, in_turn: bool = False) 
     return jax.vmap(function)(*arguments)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def sweep(
-    script: Any, steps: int, epoch: int, data: Any, l2: float, rates: Array, seeds: Any
+    script: Any,
+    has_coin: bool,
+    steps: int,
+    epoch: int,
+    data: Any,
+    l2: float,
+    rates: Array,
+    seeds: Any,
 ) -> Array:
     """The measures for each seed, step size and record.
 
@@ -202,7 +214,7 @@ def sweep(
         return _each(lambda rate: train(rate, *seed), rates)
 
     # Under vmap, each seed's own coin would take the full gradient at every step.
-    return _each(of_seed, *seeds, in_turn=script is loopless_svrg)
+    return _each(of_seed, *seeds, in_turn=has_coin)
 
 
 @partial(jax.jit, static_argnums=0)
