@@ -14,7 +14,7 @@ class Examples:
     """Finite features in the file's own units, without an intercept column."""
 
     X: Matrix  # (n, d)
-    y: np.ndarray  # (n,) class numbers from 0; of two classes, 1 is the positive one
+    y: np.ndarray  # (n,) class numbers from 0, with 1 the positive of two; or numeric labels
     weights: np.ndarray | None = None  # (n,), acting as repeats
 
 
@@ -23,7 +23,8 @@ class Split:
     """Training and held-out rows, with what was fitted on the training rows alone.
 
     The model trains on (X - center) / scale. It applies both itself, so that dense data is copied
-    once and sparse data stays sparse. Both are None without `standardize`.
+    once and sparse data stays sparse. Both are None without `standardize`, and under `transform` or
+    `normalize`, where the rows come prepared.
     """
 
     train: Examples

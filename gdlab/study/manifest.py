@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+from gdlab.data.preparation import in_words
 from gdlab.engine.devices import describe_choice
 from gdlab.results.store import FORMAT_VERSION
 from gdlab.study.planning import Planner, digest
@@ -23,6 +24,8 @@ def manifest(
             "hash": source.digest,
             "rows_hash": source.dataset.rows_digest,
             "encoding": source.dataset.encoding(),
+            "prepared": in_words(source.spec),
+            "generator_seed": source.seed if source.spec.generator else None,
         }
         for data_id, source in planner.sources.items()
     }
@@ -38,15 +41,22 @@ def manifest(
         "device_count": len(devices),
         "device_choice": describe_choice(planner.study.device, devices),
         "select": planner.study.select,
+        **asked_for(planner),
+        "data": data,
+        "checks": checks,
+        "notes": list(planner.notes),
+    }
+
+
+def asked_for(planner: Planner) -> dict[str, Any]:
+    """The part that grows when `tune` widens a grid."""
+    return {
         "sources": sorted({each["source"] for each in planner.labels()} - {""}),
         "last_command": {
             "setting_id": sorted({each["setting_id"] for each in planner.labels()}),
             "problem_id": sorted({each["problem_id"] for each in planner.labels()}),
             "seed": list(planner.study.seeds),
         },
-        "data": data,
-        "checks": checks,
-        "notes": list(planner.notes),
     }
 
 
