@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from gdlab.errors import InputError
 from gdlab.methods.adaptive import adaptive_gd, barzilai_borwein, clipped_sgd, stochastic_polyak
 from gdlab.methods.base import Method
 from gdlab.methods.bfgs import bfgs
 from gdlab.methods.classical import least_squares, pla, pocket
 from gdlab.methods.coordinate import coordinate_descent
 from gdlab.methods.cubic import cubic_newton
+from gdlab.methods.frank_wolfe import frank_wolfe
 from gdlab.methods.gradient import gd, normalized_gd, polyak, sgd, silver
 from gdlab.methods.katyusha import loopless_katyusha
 from gdlab.methods.lbfgs import lbfgs
@@ -36,7 +38,7 @@ class Builtin:
     @cached_property
     def _example(self) -> Method:
         """No setting changes a method's batch size or its start."""
-        return self.build(1.0) if self.learning_rate else self.build()
+        return self._with({})
 
     @property
     def batch_size(self) -> int | None:
@@ -45,6 +47,17 @@ class Builtin:
     @property
     def start(self) -> str | None:
         return self._example.start
+
+    def _with(self, numbers: Mapping[str, Any]) -> Method:
+        return self.build(**({"learning_rate": 1.0} if self.learning_rate else {}) | dict(numbers))
+
+    def check_numbers(self, numbers: Mapping[str, Any], key: str) -> None:
+        """Refuses a number out of range, which a method cannot see once a sweep has traced it."""
+        try:
+            self._with({name: x for name, x in numbers.items() if name.isidentifier()})
+        except InputError as error:
+            error.key = f"{key}.{error.key}"
+            raise
 
     def default_rate(self, settings: Mapping[str, Any]) -> str:
         """`learning_rate`, as these settings of `gd` and `sgd` change it."""
@@ -79,6 +92,7 @@ METHODS = {
     "page": Builtin(page, "1/(Lmax*(1 + sqrt(n)/b))"),
     "loopless_katyusha": Builtin(loopless_katyusha, "1/Lb"),
     "coordinate_descent": Builtin(coordinate_descent, "1"),
+    "frank_wolfe": Builtin(frank_wolfe, "2/(t + 2)"),
     "newton": Builtin(newton),
     "cubic_newton": Builtin(cubic_newton, "sqrt(27/Lmax)/(4*L)"),
     "bfgs": Builtin(bfgs),

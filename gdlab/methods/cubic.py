@@ -7,7 +7,6 @@ from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn
 from gdlab.methods.newton import without_drift
 from gdlab.methods.preconditioning import WIDEST_HESSIAN
-from gdlab.model import curvature
 from gdlab.model.problem import Problem, norm
 
 
@@ -31,7 +30,7 @@ def cubic_newton(learning_rate: Rate) -> Method:
 
     def step(state: None, turn: Turn) -> Step:
         needs.all_rows(turn, "cubic_newton")
-        values, axes = jnp.linalg.eigh(curvature.hessian(turn.problem, turn.weights))
+        values, axes = jnp.linalg.eigh(turn.problem.hessian(turn.weights))
         move = axes @ _least(values, turn.gradient.ravel() @ axes, turn.rate(learning_rate))
         move = without_drift(turn.problem, move.reshape(turn.weights.shape))
         return Step(turn.weights + move, None, 1)

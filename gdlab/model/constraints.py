@@ -122,7 +122,7 @@ def check_numbers(numbers: Mapping[str, Any]) -> None:
     numbers = {k: x for k, x in numbers.items() if not isinstance(x, Tracer)}
     for name, value in numbers.items():
         if np.isnan(value).any() or (
-            name == "radius" and not np.all((0 < value) & (value < np.inf))
+            name == "radius" and not np.all((value > 0) & (value < np.inf))
         ):
             wanted = "a finite number above 0" if name == "radius" else "a number"
             raise InputError(f"expected {wanted}, not {value}.", f"{KEY}.{name}")

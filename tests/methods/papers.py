@@ -155,7 +155,7 @@ def barzilai_borwein(run, learning_rate, short=False):
 def _wolfe(run, w, direction):
     """The first length that meets the weak conditions, and the trials that it took."""
     slope, length, short, long = np.vdot(run.g(w), direction), 1, 0, np.inf
-    for trial in count():
+    for trial in range(60):
         if run.f(w + length * direction) > run.f(w) + 1e-4 * length * slope:
             long = length
         elif np.vdot(run.g(w + length * direction), direction) < 0.9 * slope:
@@ -164,6 +164,7 @@ def _wolfe(run, w, direction):
             return length, trial + 1
         factor = 2 ** (1 + trial // 2)
         length = short * factor if long == np.inf else np.sqrt(short * long) or long / factor
+    raise AssertionError("no length meets them")
 
 
 def bfgs(run):

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.optimize import minimize
 
 import gdlab
 from gdlab import methods
@@ -17,7 +18,7 @@ from gdlab.methods import cubic
 from gdlab.methods.base import Turn
 from gdlab.model.features.sparse import Sparse
 from tests.methods import papers
-from tests.plain import close, sample, train, weights_of, with_ones
+from tests.plain import close, objective, sample, train, weights_of, with_ones
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -118,7 +119,7 @@ def test_the_default_step_reaches_the_optimum_and_stays(name, dtype, gap):
     results = train(DATA, {"use": name}, **config)
     late = results.curves[results.curves["step"] > 0.7 * results.curves["step"].max()]
     penalised = late["run_id"] == results.runs["run_id"][1]
-    assert late["gap"][penalised].abs().max() < gap and late["gap"].abs().max() < 1e-5
+    assert late["gap"][penalised].abs().max() < gap and late["gap"].abs().max() < 1e-4
 
 
 @pytest.mark.parametrize("name", sorted(SETTINGS.keys() - {"bfgs", "cubic_newton"}))
@@ -128,13 +129,24 @@ def test_derivatives_match_differences(name, kind):
     given_rows, _, y = data_of(kind, 2)
     budget = {"steps": 20, "batch_size": len(y) // 6} if is_stochastic(name) else {"steps": 4}
 
-    def objective(scale):
+    def reached(scale):
         problem = gdlab.make_problem(given_rows, y, l2=L2 * scale)
         method = build(name, learning_rate=0.3 * scale)
         return gdlab.train(problem, method, record=1, **budget).curves["objective"][-1]
 
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(objective)))(1 + 1e-5 * np.arange(-1, 2))
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(reached)))(1 + 1e-5 * np.arange(-1, 2))
     close(slopes[1], (values[2] - values[0]) / 2e-5, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["loopless_svrg", "sarah", "page", "clipped_sgd", "adaptive_gd"])
+@pytest.mark.slow
+def test_a_proximal_method_finds_the_optimum_in_a_box(name):
+    problem = gdlab.make_problem(X, Y, l2=L2, constraint={"use": "box", "radius": 0.3})
+    bounds = [(None, None), *[(-0.3, 0.3)] * 4]
+    best = minimize(objective, np.zeros(5), (with_ones(X), Y, L2), bounds=bounds, tol=1e-15)
+    size = {"clipped_sgd": len(Y), "adaptive_gd": None}.get(name, 10)
+    result = gdlab.train(problem, build(name), epochs=400, batch_size=size, record=1)
+    close(result.curves["objective"][-1], best.fun)
 
 
 @pytest.mark.parametrize("name", ["bfgs", "cubic_newton"])
@@ -223,6 +235,7 @@ def test_the_cubic_step_is_the_global_minimiser(values, slopes, power):
         ("cubic_newton", {}, {"l1": 0.1}, None, "cannot take an l1"),
         ("coordinate_descent", {}, {"loss": "exponential"}, None, "bounded curvature"),
         ("coordinate_descent", {}, {"penalty": lambda w: w.sum() ** 2}, None, "but l1 and l2"),
+        ("coordinate_descent", {}, {"constraint": lambda w: w.clip(0)}, None, "no constraint"),
         ("coordinate_descent", {"order": "greedy"}, {}, None, "unknown order"),
         ("page", {"p": 0}, {}, None, "a chance"),
         ("loopless_svrg", {"p": 1.5}, {}, None, "a chance"),

@@ -12,10 +12,23 @@ from gdlab.testing import assert_method
 from tests.plain import sample, train
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "frank_wolfe"])
 @pytest.mark.slow
 def test_every_built_in_method_keeps_the_contract(name):
     assert_method(name)
+
+
+@pytest.mark.slow
+def test_frank_wolfe_keeps_it_in_a_ball(monkeypatch):
+    ball = {"constraint": {"use": "l2_ball", "radius": 1}, "penalize_intercept": True}
+    load = contract.load_study
+
+    def constrained(config):
+        return config | {"model": config["model"] | ball}
+
+    monkeypatch.setattr(contract, "run", lambda config, **k: gdlab.run(constrained(config), **k))
+    monkeypatch.setattr(contract, "load_study", lambda config: load(constrained(config)))
+    assert_method("frank_wolfe")
 
 
 @pytest.mark.parametrize(
@@ -112,7 +125,19 @@ def test_the_perceptron_refuses_three_classes():
         train(sample(classes=3), {"use": "pla"})
 
 
-@pytest.mark.parametrize("name", ["svrg", "saga", "pla", "pocket", "least_squares"])
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [("page", "p", 2), ("loopless_katyusha", "mu", -1), ("clipped_sgd", "threshold", 0)],
+)
+def test_a_number_out_of_range_is_named(name, key, value):
+    with pytest.raises(gdlab.InputError, match="expected") as refusal:
+        METHODS[name].check_numbers({key: value, "learning_rate.init_value": 1}, "methods.0")
+    assert refusal.value.key == f"methods.0.{key}"
+
+
+@pytest.mark.parametrize(
+    "name", ["svrg", "saga", "pla", "pocket", "least_squares", "page", "coordinate_descent"]
+)
 def test_methods_of_rows_refuse_an_objective(name):
     with pytest.raises(gdlab.InputError, match="rows"):
         train(None, {"use": name}, model={"objective": jnp.sum, "init": [0]})

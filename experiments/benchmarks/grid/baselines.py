@@ -11,7 +11,7 @@ from jax import Array, lax
 from experiments.benchmarks.grid.scripts import Run
 
 CUBIC_RATE = 10.0
-RADIUS = 5.0
+RADIUS = 5.0  # of a box that holds every start
 
 
 def _next_heads(run: Run, t: Array, p: float) -> Array:
@@ -166,3 +166,11 @@ def coordinate_descent(run: Run, w: Array) -> Any:
         return lax.scan(update, state, jax.random.permutation(run.key(t), len(w)))[0]
 
     return (w, run.X @ w), step
+
+
+def frank_wolfe(run: Run, w: Array) -> Any:
+    def step(state: Any, t: Array, rows: None) -> Any:
+        (w,) = state
+        return (w - run.rate * (RADIUS * jnp.sign(run.gradient(w)) + w),)
+
+    return (w,), step

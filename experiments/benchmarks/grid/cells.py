@@ -20,6 +20,11 @@ SOLVER_ROWS = 8
 # Step sizes and seeds.
 SWEEPS = {"1 run": (1, 1), "8 rates": (8, 1), "8 × 5": (8, 5), "20 seeds": (1, 20)}
 BATCHES = {"1": 1, "32": 32, "all": None}
+IN_A_BOX = {
+    "constraint": {"use": "box", "radius": baselines.RADIUS},
+    "penalize_intercept": True,
+    "l2": 0.0,
+}
 
 
 class Family(NamedTuple):
@@ -62,7 +67,9 @@ FAMILIES = {
     **baseline("stochastic_polyak", 1.0, "1", cost=2),
     **baseline("clipped_sgd", 0.2, "1", cost=2),
     **baseline("adaptive_gd", 0.2, "all"),
-    **baseline("barzilai_borwein", 0.2, "all"),
+    # Under a weak penalty it wanders, and rounding then decides where it ends.
+    **baseline("barzilai_borwein", 0.2, "all", model={"l2": 0.05}),
+    **baseline("frank_wolfe", 0.005, "all", model=IN_A_BOX),
     **baseline("coordinate_descent", 1.0, "all", cost=8),
     **baseline("bfgs", None, "all", steps=100),
     # It refuses the wide data.
