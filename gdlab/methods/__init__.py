@@ -14,15 +14,15 @@ from typing import Any
 from gdlab.errors import InputError
 from gdlab.methods.adaptive import adaptive_gd, barzilai_borwein, clipped_sgd, stochastic_polyak
 from gdlab.methods.base import Method
-from gdlab.methods.bfgs import bfgs
 from gdlab.methods.classical import least_squares, pla, pocket
+from gdlab.methods.conditional_gradient import frank_wolfe
 from gdlab.methods.coordinate import coordinate_descent
 from gdlab.methods.cubic import cubic_newton
-from gdlab.methods.frank_wolfe import frank_wolfe
 from gdlab.methods.gradient import gd, normalized_gd, polyak, sgd, silver
 from gdlab.methods.katyusha import loopless_katyusha
 from gdlab.methods.lbfgs import lbfgs
 from gdlab.methods.newton import newton
+from gdlab.methods.quasi_newton import bfgs
 from gdlab.methods.recursive import page, sarah
 from gdlab.methods.variance_reduced import loopless_svrg, saga, svrg
 
