@@ -55,16 +55,17 @@ def coordinate_descent(learning_rate: Rate, order: str = "reshuffle") -> Method:
         needs.all_rows(turn, "coordinate_descent")
         assert turn.problem.rows is not None
         rates = (turn.rate(learning_rate) / curvatures).astype(curvatures.dtype)
-        # Under vmap, a loop over each run's own sparse column would copy the scores at every entry.
-        sparse = isinstance(turn.problem.rows.features, Sparse)
-        update = sequential_vmap(_update_each) if sparse and order != "cyclic" else _update_each
+        update: Any = partial(_update_each, lax.fori_loop)
+        if isinstance(turn.problem.rows.features, Sparse):
+            # Under vmap, a loop over each run's own column would copy the scores at every entry.
+            update = sequential_vmap(partial(_update_each, kernel_loop))
         features = ORDERS[order](turn, len(rates))
         return Step(update(turn.problem, turn.weights, rates, features), curvatures)
 
     return Method(init, step, takes_l1=True, random=order != "cyclic")
 
 
-def _update_each(problem: Problem, weights: Array, rates: Array, order: Array) -> Array:
+def _update_each(loop: Any, problem: Problem, weights: Array, rates: Array, order: Array) -> Array:
     rows, loss, (l2, l1) = problem.rows, problem.loss, _strengths(problem, rates)
     assert rows is not None and loss is not None
     features = by_columns(rows.features)
@@ -86,7 +87,7 @@ def _update_each(problem: Problem, weights: Array, rates: Array, order: Array) -
         scores = fold_column(features, j, partial(move_scores, new - old), scores)
         return put(weights, j, new), scores
 
-    return kernel_loop(0, len(order), update, (weights, rows.features.times(weights)))[0]
+    return loop(0, len(order), update, (weights, rows.features.times(weights)))[0]
 
 
 def _curvatures(problem: Problem, weights: Array) -> Array:

@@ -13,7 +13,8 @@ from gdlab.model.problem import Problem, norm
 def cubic_newton(learning_rate: Rate) -> Method:
     """w ← w + the s with the least g·s + s·Hs/2 + M ‖s‖³/6, where M = 1/η.
 
-    Nesterov and Polyak, Mathematical Programming, 2006. H may be indefinite.
+    Nesterov and Polyak, Mathematical Programming, 2006. H may be indefinite. It cannot be
+    differentiated.
 
     Args:
         learning_rate: η. Theory's M is the Hessian's Lipschitz constant, which for cross-entropy is

@@ -22,7 +22,7 @@ def bfgs() -> Method:
 
     s and y are the changes of the weights and of the gradient, and η is 1 unless that fails the
     Wolfe conditions. The first step tries a length of 1, and B then starts from s·y/y·y times the
-    identity. Nocedal and Wright, "Numerical Optimization", 2006, section 6.1.
+    identity. Nocedal and Wright, "Numerical Optimization", 2006. It cannot be differentiated.
 
     >>> result = gdlab.train(problem, bfgs(), steps=20)
     >>> round(float(result.curves["objective"][-1]), 3)

@@ -68,7 +68,7 @@ FAMILIES = {
     **baseline("clipped_sgd", 0.2, "1", cost=2),
     **baseline("adaptive_gd", 0.2, "all"),
     # Under a weak penalty it wanders, and rounding then decides where it ends.
-    **baseline("barzilai_borwein", 0.2, "all", model={"l2": 0.05}),
+    **baseline("barzilai_borwein", 0.2, "all", model={"l2": 0.5}),
     **baseline("frank_wolfe", 0.005, "all", model=IN_A_BOX),
     **baseline("coordinate_descent", 1.0, "all", cost=8),
     **baseline("bfgs", None, "all", steps=100),
