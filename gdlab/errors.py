@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gdlab.words import listed
 
-MAX_NAMES_LISTED = 20
+MAX_NAMES_LISTED = 30
 
 
 class InputError(ValueError):

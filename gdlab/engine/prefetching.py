@@ -31,7 +31,7 @@ def prefetch(problem: Problem, batches: Array, at: Array, state: list[Array], ax
     data_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(rows))
     if data_bytes < SMALLEST_BYTES or not hinting_cpu():
         return jnp.array(False)
-    floats = (each for each in state if jnp.issubdtype(each.dtype, jnp.floating))
+    floats = (each for each in state if jnp.issubdtype(jnp.result_type(each), jnp.floating))
     tables = [each for each in floats if each.shape[axis : axis + 1] == (problem.padded_rows,)]
     size, numbers, features = batches.shape[1], batches.ravel(), rows.features
     steps = max(ROWS_AT_ONCE // size, 1)

@@ -54,7 +54,7 @@ def train(
         method: A `gdlab.Method`, such as `gdlab.methods.gd(0.5)`, or an optax transformation.
         steps: The budget.
         epochs: The budget in passes over the rows, in place of `steps`. The default is 100.
-        batch_size: The rows of a step. The default is all, or 1 for `sgd`, `svrg` and `saga`.
+        batch_size: The rows of a step. The default is all, or 1 for a method such as `sgd`.
         seed: Of the batches, of `turn.key` and of a random start.
         sampling: "reshuffle", "shuffle_once", "replacement", "cyclic" or a `gdlab.Sampling`.
         record: How many evenly spaced steps to record after step 0, or a list of steps.

@@ -48,7 +48,7 @@ def gd(
         momentum = lambda t: t / (t + 3)  # noqa: E731
 
     if momentum is None and not line_search and average is False:
-        return _plain(learning_rate)
+        return _plain_gd(learning_rate)
 
     def init(weights: Array, problem: Problem) -> tuple[Any, Any]:
         if line_search:
@@ -73,24 +73,8 @@ def gd(
     return method if average is False else averaged(method, 0 if average is True else average)
 
 
-def sgd(
-    learning_rate: Rate,
-    momentum: Rate | None = None,
-    nesterov: bool = False,
-    line_search: str | None = None,
-    average: bool | Array | float = False,
-) -> Method:
-    """`gd` on one row at a time, unless a `batch_size` says otherwise. Its arguments are `gd`'s.
-
-    >>> result = gdlab.train(problem, sgd(0.1), epochs=5, batch_size=2)
-    >>> int(result.curves["step"][-1])
-    15
-    """
-    return replace(gd(learning_rate, momentum, nesterov, line_search, average), batch_size=1)
-
-
-def _plain(learning_rate: Rate) -> Method:
-    """With nothing but the gradient to follow, a step on sparse rows costs only their entries."""
+def _plain_gd(learning_rate: Rate) -> Method:
+    """w ← prox(w - η g). On a sparse batch the same step costs only its entries (lazy.py)."""
 
     def step(iterate: Iterate, turn: Turn) -> Step:
         rate, rows = turn.rate(learning_rate), turn.batch.rows
@@ -108,6 +92,22 @@ def _plain(learning_rate: Rate) -> Method:
         random=False,
         splits_rows=True,
     )
+
+
+def sgd(
+    learning_rate: Rate,
+    momentum: Rate | None = None,
+    nesterov: bool = False,
+    line_search: str | None = None,
+    average: bool | Array | float = False,
+) -> Method:
+    """`gd` on one row at a time, unless a `batch_size` says otherwise. Its arguments are `gd`'s.
+
+    >>> result = gdlab.train(problem, sgd(0.1), epochs=5, batch_size=2)
+    >>> int(result.curves["step"][-1])
+    15
+    """
+    return replace(gd(learning_rate, momentum, nesterov, line_search, average), batch_size=1)
 
 
 def averaged(method: Method, start: Array | float) -> Method:

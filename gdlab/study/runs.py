@@ -130,6 +130,8 @@ def resolve(setting: Setting, posed: Posed, identities: RunCode) -> Resolved:
         solver, method_code = resolve_solver(setting, posed, arguments, maker, identities)
     else:
         template = maker.template(builtin.build if builtin else method.function, arguments)
+        if builtin:
+            builtin.check_numbers(maker.columns, method.key)
         template, method_code = identities.method(template, maker, stand_in)
     measures, measure_code = _measures(setting, stand_in, identities)
     method_code = [*method_code, *(revisions.of_builtin(method.use) if builtin else [])]
