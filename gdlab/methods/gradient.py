@@ -48,7 +48,7 @@ def gd(
         momentum = lambda t: t / (t + 3)  # noqa: E731
 
     if momentum is None and not line_search and average is False:
-        return _plain(learning_rate)
+        return _plain_gd(learning_rate)
 
     def init(weights: Array, problem: Problem) -> tuple[Any, Any]:
         if line_search:
@@ -73,6 +73,27 @@ def gd(
     return method if average is False else averaged(method, 0 if average is True else average)
 
 
+def _plain_gd(learning_rate: Rate) -> Method:
+    """w ← prox(w - η g). On a sparse batch the same step costs only its entries (lazy.py)."""
+
+    def step(iterate: Iterate, turn: Turn) -> Step:
+        rate, rows = turn.rate(learning_rate), turn.batch.rows
+        if not is_lazy(turn.problem):
+            return Step(turn.problem.prox(turn.weights - rate * turn.gradient, rate), iterate)
+        assert rows is not None
+        (slopes,) = iterate.slopes(turn)
+        return Step(*iterate.descend(turn, rate, rows.weigh(slopes)))
+
+    return Method(
+        init=Iterate.of,
+        step=step,
+        output=lambda stored, iterate, problem: iterate.weights(stored),
+        takes_l1=True,
+        random=False,
+        splits_rows=True,
+    )
+
+
 def sgd(
     learning_rate: Rate,
     momentum: Rate | None = None,
@@ -87,27 +108,6 @@ def sgd(
     15
     """
     return replace(gd(learning_rate, momentum, nesterov, line_search, average), batch_size=1)
-
-
-def _plain(learning_rate: Rate) -> Method:
-    """With nothing but the gradient to follow, a step on sparse rows costs only their entries."""
-
-    def step(iterate: Iterate, turn: Turn) -> Step:
-        rate, rows, loss = turn.rate(learning_rate), turn.batch.rows, turn.batch.loss
-        if not is_lazy(turn.problem):
-            return Step(turn.problem.prox(turn.weights - rate * turn.gradient, rate), iterate)
-        assert rows is not None and loss is not None
-        slopes = loss.slopes(iterate.scores(turn)[0], rows.labels)
-        return Step(*iterate.descend(turn, rate, rows.weigh(slopes)))
-
-    return Method(
-        init=Iterate.of,
-        step=step,
-        output=lambda stored, iterate, problem: iterate.weights(stored),
-        takes_l1=True,
-        random=False,
-        splits_rows=True,
-    )
 
 
 def averaged(method: Method, start: Array | float) -> Method:
