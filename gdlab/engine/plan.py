@@ -78,12 +78,12 @@ class Plan:
         init, start = self.method.start or problem.init, problem.start
         assert start is not None
         if init == "least_squares":
-            return least_squares_fit(problem, start.shape)
-        if init == "normal":
-            return drawing.on_host(
+            start = least_squares_fit(problem, start.shape)
+        elif init == "normal":
+            start = drawing.on_host(
                 partial(normal_start, shape=start.shape), start.shape, start.dtype, seed
             )
-        return start
+        return problem.project(start)
 
     def batches(
         self, problem: Problem, seed: Any, length: int

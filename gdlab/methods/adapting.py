@@ -3,6 +3,7 @@
 from typing import Any
 
 from gdlab.errors import InputError
+from gdlab.methods import needs
 from gdlab.methods.base import Method
 from gdlab.methods.seeding import following_seed
 from gdlab.model.problem import Problem
@@ -22,6 +23,8 @@ def as_method(given: Any, weights_shape: tuple[int, ...], dtype: Any, rows: int)
 
 def check_fits(method: Method, name: str, problem: Problem) -> None:
     """Refuses a problem that the method would get wrong."""
+    if not method.takes_l1:
+        needs.no_constraint(problem, name)
     if problem.proximal_penalty is not None and not method.takes_l1:
         what = "an l1 penalty" if problem.l1 is not None else "this penalty"
         advice = f"Use {'newton, ' * (problem.l1 is not None)}gd, sgd, svrg or saga."

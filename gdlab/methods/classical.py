@@ -36,6 +36,8 @@ def pla(learning_rate: Rate) -> Method:
 
     def init(weights: Array, problem: Problem) -> Mistakes:
         needs.data(problem, "the perceptron")
+        if problem.loss and problem.loss.numeric_labels:
+            raise InputError("the perceptron needs classes, and these labels are numbers.", "use")
         if weights.ndim > 1:
             advice = "Pick two with data.classes, or one against the rest with data.positive."
             raise InputError(f"the perceptron tells only two classes apart. {advice}", "use")
@@ -130,6 +132,8 @@ def least_squares_fit(problem: Problem, shape: tuple[int, ...]) -> Array:
     counted = rows.shares > 0
     roots = (counted * jnp.sqrt(jnp.where(counted, rows.shares, 1)))[:, None]
     targets = jnp.where(rows.labels[:, None] == own, roots, -roots)
+    if problem.loss and problem.loss.numeric_labels:
+        targets = roots * rows.labels[:, None]
     matrix = rows.features.dense()  # type: ignore[union-attr]
     return jnp.linalg.lstsq(roots * matrix, targets)[0].reshape(shape)
 

@@ -32,7 +32,14 @@ def smooth_loss(problem: Problem, what: str) -> None:
         raise InputError(f"{what} needs a smooth penalty, and this one has a kink. {advice}", "use")
 
 
+def no_constraint(problem: Problem, what: str) -> None:
+    if problem.constraint is not None:
+        advice = "Use gd, sgd, svrg, saga or frank_wolfe."
+        raise InputError(f"{what} cannot keep to model.constraint. {advice}", "use")
+
+
 def no_proximal_penalty_but_l1(problem: Problem, what: str) -> None:
+    no_constraint(problem, what)
     if problem.proximal_penalty is not None and problem.l1 is None:
         advice = "Use gd, sgd, svrg or saga."
         raise InputError(f"{what} takes no proximal penalty but l1. {advice}", "use")

@@ -89,9 +89,7 @@ def make_problem(
         given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction, numeric)
         problem, design = _of_rows(given, loss, init), given.design
         problem = replace(problem, intercept=given.intercept and not penalize_intercept)
-    problem = replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
-    assert problem.start is not None
-    return replace(problem, start=problem.project(problem.start))
+    return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
 
 
 def _of_objective(objective: Callable[[Array], Array], init: Any) -> PosedProblem:

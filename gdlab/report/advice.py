@@ -13,7 +13,7 @@ from gdlab.results.selection import Ranking
 MAX_FAR_NOTES = 3
 MAX_NAMED = 12
 # More of these always helps, so a winner at the edge says nothing about the grid.
-BUDGET_KEYS = ("steps", "epochs", "tolerance")
+BUDGET_KEYS = ("steps", "epochs", "passes", "tolerance")
 
 
 def notes(ranking: Ranking) -> list[str]:

@@ -15,6 +15,7 @@ HARMLESS = (
     "learning_rate",
     "steps",
     "epochs",
+    "passes",
     "tolerance",
     "record",
     "init",

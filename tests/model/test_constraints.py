@@ -40,9 +40,23 @@ def test_projections_equal_numpy_and_no_point_of_the_set_beats_the_vertex(name, 
 def test_the_intercept_is_bound_only_when_it_is_penalised():
     box, w = {"use": "box", "lower": 0, "upper": 1}, jnp.array([5.0, -1, 0.5, 2])
     assert gdlab.make_problem(X, LABELS).project(w) is w
-    assert gdlab.make_problem(X, LABELS, constraint=box, init=w).start.tolist() == [5, 0, 0.5, 1]
+    assert gdlab.make_problem(X, LABELS, constraint=box).project(w).tolist() == [5, 0, 0.5, 1]
     bound = gdlab.make_problem(X, LABELS, constraint=box, penalize_intercept=True)
     assert bound.project(w).tolist() == [1, 0, 0.5, 1]
+
+
+def test_a_least_squares_start_fits_the_numbers_and_is_projected(float64):
+    box = {"use": "box", "radius": 1.5}
+    model = {"loss": "least_squares", "init": "least_squares", "constraint": box}
+    problem = gdlab.make_problem(X, NUMBERS, **model)
+    first = gdlab.train(problem, gdlab.methods.gd(0.0), steps=1).curves["objective"][0]
+    assert first == pytest.approx(np.mean((0.5 * X[:, 0]) ** 2) / 2)
+
+
+def test_the_perceptron_refuses_labels_that_are_numbers():
+    problem = gdlab.make_problem(X, NUMBERS, loss="least_squares")
+    with pytest.raises(InputError, match="needs classes"):
+        gdlab.train(problem, gdlab.methods.pla(1.0), steps=1)
 
 
 @pytest.mark.parametrize("stored_sparse", [False, True])

@@ -221,7 +221,7 @@ def test_a_bad_value_is_refused_by_its_key(model, key):
 @pytest.mark.parametrize("use", ["newton", "lbfgs", "optax.adam"])
 def test_a_method_that_cannot_project_is_refused(use):
     rate = {"learning_rate": 0.1} if "." in use else {}
-    with pytest.raises(InputError, match="proximal|constraint"):
+    with pytest.raises(InputError, match="cannot keep to model.constraint"):
         run({"constraint": BALL}, methods=[{"use": use, **rate}])
 
 
