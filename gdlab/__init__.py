@@ -11,6 +11,7 @@ _HOMES = {
     "LogisticRegression": "gdlab.estimator",
     "Loss": "gdlab.model.losses",
     "Method": "gdlab.methods.base",
+    "Network": "gdlab.model.network",
     "Penalty": "gdlab.model.penalties",
     "Results": "gdlab.report.results",
     "Sampling": "gdlab.engine.sampling",

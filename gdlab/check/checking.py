@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from gdlab import words
+from gdlab.config.fields import tidy
 from gdlab.config.study import Study
 from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import numerics
@@ -25,7 +26,7 @@ from gdlab.study.planning import Planner
 from gdlab.study.runs import Run
 from gdlab.verify import engine
 from gdlab.verify.data_problem import DataProblem
-from gdlab.verify.objective_problem import ObjectiveProblem
+from gdlab.verify.objective_problem import ObjectiveProblem, of_network
 from gdlab.verify.probes import Check, ProbePoint, Section
 
 # For a config that has no minibatches of its own.
@@ -38,7 +39,7 @@ def check_study(study: Study, arrays: Any = None) -> list[Section]:
         problems: dict[Any, list[Tile[Run]]] = {}
         for tile in plan(Planner(study, arrays))[1]:
             model, form = tile.first.resolved.setting.model, tile.group.form
-            key = tile.runs[0].labels["data_id"], model.reduction, form.intercept
+            key = tile.runs[0].labels["data_id"], model.reduction, form.intercept, form.network
             problems.setdefault((*key, form.loss, form.function, form.dtype), []).append(tile)
         return [_Problem(tiles).section() for tiles in problems.values()]
 
@@ -66,6 +67,8 @@ class _Problem:
             form, first = self.first.group.form, self.first.first.resolved
             if case is None:
                 self._subjects[case] = ObjectiveProblem(form, first.start(0))
+            elif form.network is not None:
+                self._subjects[case] = of_network(case.design, form, first.start(0))
             else:
                 analytic = first.setting.model.loss == "cross_entropy"
                 features = case.source.features
@@ -155,7 +158,8 @@ class _Problem:
             ]
             parts += ["standardised"] * (case.design.scale is not None)
             parts += [f"{form.outputs} classes"] * (form.outputs > 1)
-            parts += ["intercept penalised"] * (case.intercept and not form.intercept)
+            parts += ["intercept penalised"] * (case.intercept and model.penalize_intercept)
+            parts += [f"network {tidy(model.network.function)}"] if model.network else []
         parts += [words.count(form.size, "weight"), f"l2 = {l2:g}"]
         return ", ".join([*parts, f"{form.dtype} on {self.first.devices[0].platform}"])
 

@@ -57,6 +57,8 @@ def _exercise(study: Study) -> Exercise:
                 "gdlab.check_gradient.",
                 "model.objective" if model.objective else "model.loss",
             )
+        if model.network:
+            raise InputError("--gradient checks gradients of a linear model.", "model.network")
         first = Planner(study).runs()[0].resolved
         assert first.case is not None
         rows = first.case.design, first.case.source.features

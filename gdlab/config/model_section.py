@@ -1,5 +1,7 @@
 """The keys under `model`, which pose the problem."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,15 @@ from gdlab.config.fields import (
     list_of,
     read_fields,
     section,
+    tidy,
     word,
 )
 from gdlab.config.formulas import OF_DATA, OF_MODEL
-from gdlab.config.plugins import find_function, find_plugin
+from gdlab.config.plugins import Plugin, find_function, find_plugin
 from gdlab.config.settings import Call, ModelSpec
 from gdlab.config.sweeps import Choice, Sweep
 from gdlab.errors import InputError
+from gdlab.model.layers import ACTIVATIONS
 from gdlab.results.conventions import OPTIONAL_KEYS
 
 STARTS = ("zeros", "normal", "least_squares")
@@ -27,6 +31,10 @@ STARTS = ("zeros", "normal", "least_squares")
 
 def model_fields(folder: Path) -> dict[str, Field]:
     call = Field(partial(_bare_call, folder), nested=partial(_call_sweep, folder))
+    network = Field(
+        lambda value, key: Call(_network_function(folder, value, key), {}),
+        nested=partial(_network_sweep, folder),
+    )
     return {
         "loss": Field(lambda value, key: find_function(value, folder, key), "cross_entropy"),
         "objective": Field(lambda value, key: find_plugin(value, folder, key)),
@@ -34,6 +42,7 @@ def model_fields(folder: Path) -> dict[str, Field]:
         "l1": Field(Number(0, names=OF_MODEL), 0),
         "penalty": call,
         "constraint": call,
+        "network": network,
         "convex": Field(flag, False),
         "intercept": Field(flag, True),
         "penalize_intercept": Field(flag, False),
@@ -57,6 +66,8 @@ def model_sweep(value: Any, folder: Path) -> Sweep:
             raise InputError(message, "model.init")
         if chosen["objective"] and chosen["convex"]:
             raise InputError("the optimum is solved for only where there is data.", "model.convex")
+        if chosen["network"]:
+            check_beside_a_network(chosen)
         return ModelSpec(**chosen)
 
     # A method's own argument may have such a name, so these columns have the section's name too.
@@ -66,6 +77,21 @@ def model_sweep(value: Any, folder: Path) -> Sweep:
         for name in [key.removeprefix("model.")]
     }
     return sweeps.crossed(read_fields(fields, values, "model") | optional, build)
+
+
+def check_beside_a_network(model: Mapping[str, Any]) -> None:
+    """Refuses the other keys that a network cannot honour."""
+    own_biases = "a network has its own biases, which are penalised like its other weights."
+    refusals = {
+        "objective": (None, "an objective takes the place of a network; give one."),
+        "convex": (False, "the optimum is solved for only for linear models, not a network."),
+        "init": ("zeros", "a network starts where its own `init` says. Remove this key."),
+        "intercept": (True, f"{own_biases} Remove this key."),
+        "penalize_intercept": (False, f"{own_biases} Remove this key."),
+    }
+    for name, (default, message) in refusals.items():
+        if model.get(name, default) != default:
+            raise InputError(message, f"model.{name}")
 
 
 def _unless_false(sweep: Sweep) -> Sweep:
@@ -89,6 +115,44 @@ def _call_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> 
     numbers = {name: Field(Number(names=OF_DATA)) for name in values if name != "use"}
     parts |= read_fields(numbers, values, key, f"{column}.")
     return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))
+
+
+class _Widths(Number):
+    """A number, or a list of them. A list of one is that number."""
+
+    def __call__(self, value: Any, key: str) -> Any:
+        widths = list_of(super().__call__)(value, key)
+        return widths[0] if len(widths) == 1 else widths
+
+
+_MLP = {"hidden": Field(_Widths(1, whole=True)), "activation": Field(word(*ACTIVATIONS), "tanh")}
+
+
+def _network_sweep(folder: Path, values: dict[str, Any], key: str, column: str) -> Sweep:
+    if values.get("use") is None or isinstance(values["use"], list):
+        raise expected("{use: mlp or FUNCTION, ...}, or a list of those", values, key)
+    use = Field(partial(_network_function, folder))
+    fields = {name: Field(_as_written) for name in values if name != "use"}
+    fields |= _MLP if values["use"] == "mlp" else {}
+    parts = {"use": use.sweep(values["use"], f"{key}.use", column)}
+    parts |= read_fields(fields, values, key, f"{column}.")
+    return sweeps.crossed(parts, lambda chosen: Call(chosen.pop("use"), chosen))
+
+
+def _network_function(folder: Path, value: Any, key: str) -> str | Plugin:
+    """Results know the built-in by its name, so a user's function of that name gets another."""
+    found = find_function(value, folder, key)
+    clashes = isinstance(found, Plugin) and found.name == "mlp"
+    return replace(found, name="own_mlp") if clashes else found  # type: ignore[type-var]
+
+
+def _as_written(value: Any, key: str) -> Any:
+    """An argument of the user's network. A whole number is an int, so that it can set a shape."""
+    if isinstance(value, list):
+        return list_of(_as_written)(value, key)
+    if not isinstance(value, bool | int | float | str):
+        raise expected("a number, a word, true or false, or a list of those", value, key)
+    return tidy(value)
 
 
 def _start(value: Any, key: str) -> str | tuple[float, ...]:

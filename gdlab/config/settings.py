@@ -17,7 +17,7 @@ from gdlab.results.conventions import MODEL_KEYS
 class Call:
     """A nested `{use: ...}`, such as a schedule: a function, and the arguments to call it with."""
 
-    function: Plugin | str  # only a penalty's or a constraint's may be a built-in's name
+    function: Plugin | str  # only one under `model` may be a built-in's name
     arguments: Mapping[str, "Value"]
 
 
@@ -53,6 +53,7 @@ class ModelSpec:
     l1: float | Formula
     penalty: Call | None
     constraint: Call | None
+    network: Call | None
     convex: bool
     intercept: bool
     penalize_intercept: bool

@@ -71,6 +71,7 @@ def _check_settings(study: Study) -> None:
         _require(spec and ranges.format_of(spec.path), "some of it is neither Parquet nor .npy")
         _require(not method.batch_size, f"{method.use} draws batches")
         _require(setting.model.init != "least_squares", "model.init is least_squares")
+        _require(not setting.model.network, "model.network is set")
         assert spec is not None
         for key in ("classes", "missing", "folds", "rows", "transform"):
             _require(getattr(spec, key) is None, f"data.{key} is set")
@@ -194,9 +195,11 @@ class _PartCase(Case):
         # Hosts of different makes round differently, and must take steps of the same size.
         return hosts.gather("L", self.design.largest_eigenvalue)[0]
 
-    def layouts(self, dtype: str, platform: str, devices: int) -> tuple[Layout, Layout | None]:
+    def layouts(
+        self, dtype: str, platform: str, devices: int, dense: bool = False
+    ) -> tuple[Layout, Layout | None]:
         """Every device gets as many rows as the fullest. Padding has a share of 0 anywhere."""
-        key = dtype, platform, devices
+        key = dtype, platform, devices, dense
         if key not in self._layouts:
             own, test = self.design, self._prepared().test
             rows = -(-own.n // len(jax.local_devices(backend=platform)))

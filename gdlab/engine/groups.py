@@ -19,6 +19,7 @@ from gdlab.methods.base import Method
 from gdlab.model.features.layout import Layout, row_shapes
 from gdlab.model.hints import equations
 from gdlab.model.losses import Loss
+from gdlab.model.network import FlatNetwork
 from gdlab.model.penalties import Penalty
 from gdlab.model.problem import Problem
 
@@ -35,6 +36,7 @@ class Form:
     function: Callable[[Array], Array] | None = None
     intercept: bool = False
     measures: tuple[tuple[str, Measure], ...] = ()  # beyond those that every run has
+    network: FlatNetwork | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -52,7 +54,17 @@ class Form:
     @property
     def outputs(self) -> int:
         """Scores per row."""
-        return prod(self.weights_shape[1:])
+        return self.network.outputs if self.network else prod(self.weights_shape[1:])
+
+    @property
+    def numbers_per_row(self) -> int:
+        """Those that a gradient holds for each row that it is working on."""
+        return self.network.numbers_per_row if self.network else self.outputs
+
+    @property
+    def width(self) -> int:
+        """Of a stored row."""
+        return self.network.features + 1 if self.network else self.weights_shape[0]
 
     @property
     def data_bytes(self) -> int:
@@ -60,7 +72,14 @@ class Form:
 
     def problem(self, rows: Any = None, n: Any = None) -> Problem:
         """The problem on these rows, without penalties."""
-        return Problem(rows, n, loss=self.loss, function=self.function, intercept=self.intercept)
+        return Problem(
+            rows,
+            n,
+            loss=self.loss,
+            function=self.function,
+            network=self.network,
+            intercept=self.intercept,
+        )
 
 
 @dataclass(frozen=True)
@@ -106,7 +125,7 @@ def traits_of(group: Group) -> Traits:
     kept = sum(leaf.size for leaf in jax.tree.leaves(progress))
     scratch = method.scratch(form.size) if method.scratch else 0
     # The state exists before, during and after a call; scores, losses and slopes during a step.
-    numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.outputs + scratch
+    numbers = 3 * kept + 6 * form.size + 3 * rows_at_once(group) * form.numbers_per_row + scratch
     size = numbers * np.dtype(form.dtype).itemsize
     return Traits(method, progress.state, size, tuple(progress.info), spends_more)
 

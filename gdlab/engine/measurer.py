@@ -170,13 +170,15 @@ def _work(form: Form) -> int:
 
 def _width(form: Form, wanted: int, streams: int, devices: tuple[Any, ...]) -> int:
     layouts = [layout for layout in (form.layout, form.test_layout) if layout]
-    rows = max((layout.block_rows for layout in layouts), default=1) * form.outputs
+    rows = max((layout.block_rows for layout in layouts), default=1) * form.numbers_per_row
     on_a_device = -(-streams // len(devices))
     needed = 4 * (rows + form.size) * on_a_device * np.dtype(form.dtype).itemsize
     most = memory_for_runs(devices, form.data_bytes) // needed
     if devices[0].platform == "cpu":
         fewest = (
-            (FEWEST_SPARSE_POINTS if form.sparse else FEWEST_RUNS) // form.outputs // on_a_device
+            (FEWEST_SPARSE_POINTS if form.sparse else FEWEST_RUNS)
+            // form.numbers_per_row
+            // on_a_device
         )
         most = min(most, max(CACHED_NUMBERS // (max(rows, form.size) * on_a_device), fewest))
     if wanted == 2 and not form.sparse:

@@ -62,6 +62,9 @@ def gradient_variance(weights: Array, problem: Problem) -> Array:
     loss = problem.loss
 
     def term(rows: Rows) -> tuple[Array, Array]:
+        if problem.network is not None:
+            squares = problem.of_each_row(rows, weights, lambda gradient: gradient @ gradient)
+            return squares.sum(), problem.terms(rows, weights)[2]
         slopes = rows.weighed(loss.slopes, rows.features.times(weights))
         return column_squares(rows.features, slopes**2).sum(), rows.features.transposed_times(
             slopes

@@ -16,7 +16,14 @@ from gdlab.engine.descent import Descent
 from gdlab.engine.loop import Clock
 from gdlab.engine.measures import ALWAYS, Measure, builtin_measure
 from gdlab.engine.progress import Batches
-from gdlab.engine.sampling import Sampler, Sampling, as_sampling, normal_start, steps_per_epoch
+from gdlab.engine.sampling import (
+    Sampler,
+    Sampling,
+    as_sampling,
+    check_suits_a_network,
+    normal_start,
+    steps_per_epoch,
+)
 from gdlab.errors import InputError, unknown_name
 from gdlab.methods.adapting import as_method, check_fits
 from gdlab.methods.base import Method
@@ -63,7 +70,7 @@ class Plan:
         """The problem as the method sees it. A known `n` keeps a period that uses it known."""
         n: Any = None if problem.rows is None else np.int32(self.n)
         rows, many_passes = problem.rows, self.batch_size is None and self.steps >= FEWEST_PASSES
-        tall = problem.start is not None and self.n > len(problem.start)
+        tall = problem.start is not None and self.n > len(problem.start) and not problem.network
         if rows and isinstance(rows.features, Dense) and many_passes and tall and FOR_CPU.value:
             rows = replace(rows, features=TallDense.of(rows.features))
         return replace(problem, rows=rows, n=n, batch_size=self.batch_size)
@@ -79,6 +86,8 @@ class Plan:
         assert start is not None
         if init == "least_squares":
             start = least_squares_fit(problem, start.shape)
+        elif init == "network" and problem.network:
+            start = problem.network.start(seed).astype(start.dtype)
         elif init == "normal":
             start = drawing.on_host(
                 partial(normal_start, shape=start.shape), start.shape, start.dtype, seed
@@ -143,6 +152,8 @@ def make_plan(
     if batch_size is not None:
         if problem.rows is None:
             raise InputError("an objective has no rows to draw batches from.")
+        if problem.network is not None:
+            check_suits_a_network(sampling)
         size = _whole(batch_size, "batch_size", 1)
         batch_size = budget.usable_batch_size(size, n, sampling.full_batches, "batch_size")
     method = as_method(method, problem.start.shape, problem.start.dtype, batch_size or n)

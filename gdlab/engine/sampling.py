@@ -100,6 +100,12 @@ def as_sampling(given: Any) -> Sampling:
     return SAMPLINGS[given]
 
 
+def check_suits_a_network(sampling: Sampling) -> None:
+    if sampling.chances:
+        message = "it draws rows by their smoothness, which is not known under model.network."
+        raise InputError(message, "sampling")
+
+
 def steps_per_epoch(n: int, batch_size: int | None) -> int:
     return 1 if batch_size is None else -(-n // batch_size)
 

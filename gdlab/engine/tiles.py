@@ -109,9 +109,9 @@ def _most_runs_on_a_device(group: Group, devices: tuple[Any, ...]) -> int:
     if devices[0].platform == "cpu":
         rows = group.batch_size or (form.layout.block_rows if form.layout else 1)
         # Small batches rewrite the weights so often that they should stay in the nearest cache.
-        numbers = max(rows * form.outputs, form.size * (8 if group.batch_size else 1))
+        numbers = max(rows * form.numbers_per_row, form.size * (8 if group.batch_size else 1))
         fewest = FEWEST_SPARSE_RUNS if form.sparse else FEWEST_RUNS
-        most = min(most, max(CACHED_NUMBERS // numbers, fewest // form.outputs, 4))
+        most = min(most, max(CACHED_NUMBERS // numbers, fewest // form.numbers_per_row, 4))
     return max(most, 1)
 
 

@@ -65,7 +65,8 @@ def train(
 
     Returns:
         `weights` of shape (features,), or (features, classes) under softmax, with any intercept
-        first. `curves` has `step`, `passes`, `objective`, `loss`, `grad_norm`, `accuracy`, the
+        first, or flat for a network.
+        `curves` has `step`, `passes`, `objective`, `loss`, `grad_norm`, `accuracy`, the
         measures and the method's `info`, each with a first axis of recorded steps. A run that stops
         early repeats its last row.
 
@@ -107,7 +108,8 @@ def _train(plan: Plan, problem: PosedProblem, seed: Any, descend: Callable[..., 
     step, snapshots = _until_the_stop(clock.records[:-1], state)
     # Reverse mode scores again, where it would otherwise keep every row's score at every record.
     score = jax.checkpoint(lambda weights: measure(plan.measures, weights, problem))
-    at_once = min(max(MOST_SCORES // (plan.n * weights[0].size), 1), MOST_MEASURED_AT_ONCE)
+    per_row = problem.network.numbers_per_row if problem.network else weights[0].size
+    at_once = min(max(MOST_SCORES // (plan.n * per_row), 1), MOST_MEASURED_AT_ONCE)
     curves = lax.map(score, snapshots.weights, batch_size=at_once)
     passes = plan.passes(step) + snapshots.extra_passes
     curves |= {"step": step, "passes": passes, **snapshots.info}

@@ -35,7 +35,7 @@ def pla(learning_rate: Rate) -> Method:
     """
 
     def init(weights: Array, problem: Problem) -> Mistakes:
-        needs.data(problem, "the perceptron")
+        needs.linear_scores(problem, "the perceptron")
         if problem.loss and problem.loss.numeric_labels:
             raise InputError("the perceptron needs classes, and these labels are numbers.", "use")
         if weights.ndim > 1:
@@ -105,7 +105,7 @@ def least_squares() -> Method:
     """
 
     def init(weights: Array, problem: Problem) -> Array:
-        needs.data(problem, "least_squares")
+        needs.linear_scores(problem, "least_squares")
         return jnp.array(False)
 
     def step(state: Array, turn: Turn) -> Step:
@@ -124,7 +124,7 @@ def least_squares() -> Method:
 
 def least_squares_fit(problem: Problem, shape: tuple[int, ...]) -> Array:
     """`Design.least_squares` for rows that may be traced. It holds them as a dense matrix."""
-    needs.data(problem, "least_squares")
+    needs.linear_scores(problem, "least_squares")
     assert problem.rows is not None
     rows = problem.batch(jnp.arange(problem.padded_rows), 1).rows
     assert rows is not None

@@ -44,7 +44,7 @@ def coordinate_descent(learning_rate: Rate, order: str = "reshuffle") -> Method:
         raise InputError(unknown_name("order", order, ORDERS), "order")
 
     def init(weights: Array, problem: Problem) -> Array:
-        needs.data(problem, "coordinate_descent")
+        needs.linear_scores(problem, "coordinate_descent")
         needs.smooth_loss(problem, "coordinate_descent")
         if problem.penalties.keys() - {"l1", "l2"}:
             message = "coordinate_descent takes no constraint, and no penalty but l1 and l2."

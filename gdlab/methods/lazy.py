@@ -144,6 +144,18 @@ class Iterate(NamedTuple):
         return stored, self._replace(scale=scale, drift=drift)
 
 
+def change_since(earlier: Array, turn: Turn) -> Array:
+    """Of the loss's gradient on the batch. A network's does not follow from slopes alone."""
+    loss = turn.batch.keeping()
+    return loss.gradient(turn.weights) - loss.gradient(earlier)
+
+
+def descended(turn: Turn, rate: Array | float, estimate: Array) -> Array:
+    """The weights after a step along an estimate of the loss's gradient."""
+    gradient = turn.batch.add_penalties(turn.weights, jnp.zeros(()), estimate)[1]
+    return turn.batch.prox(turn.weights - rate * gradient, rate)
+
+
 @runs_last
 def _first_entries(_: None, vectors: Any) -> Any:
     return as_one_call(partial(jax.tree.map, itemgetter(0)), vectors)

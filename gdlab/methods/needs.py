@@ -21,6 +21,17 @@ def data(problem: Problem, what: str) -> None:
         raise InputError(f"{what} needs rows of data, and an objective has none.", "use")
 
 
+def linear_scores(problem: Problem, what: str) -> None:
+    data(problem, what)
+    no_network(problem, what)
+
+
+def no_network(problem: Problem, what: str) -> None:
+    if problem.network is not None:
+        advice = "Use sgd, svrg, optax.adam, or lbfgs without `precondition`."
+        raise InputError(f"{what} is for linear models, not for model.network. {advice}", "use")
+
+
 def smooth_loss(problem: Problem, what: str) -> None:
     if problem.loss is not None and not problem.loss.smooth:
         advice = "Write `methods: [{use: gd, learning_rate: 0.1/sqrt(1 + t)}]`."

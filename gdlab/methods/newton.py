@@ -47,6 +47,7 @@ def newton(subsample: bool = True, precondition: bool | None = None) -> Method:
     needs.switches(subsample=subsample, precondition=precondition or False)
 
     def init(weights: Array, problem: Problem) -> NewtonState:
+        needs.no_network(problem, "newton")
         needs.smooth_loss(problem, "newton")
         needs.no_proximal_penalty_but_l1(problem, "newton")
         preconditions = "newton" in problem.defeats if precondition is None else precondition

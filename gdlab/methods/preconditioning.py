@@ -62,7 +62,7 @@ def prepare(problem: Problem, weights: Array, wanted: bool) -> tuple[Basis, Arra
     """What a solver keeps: its basis, and the columns' sizes that `cancellation` takes."""
     if not wanted:
         return Basis(), None
-    needs.data(problem, "precondition")
+    needs.linear_scores(problem, "precondition")
     basis = (whitening if weights.size <= WIDEST_HESSIAN else centring)(problem, weights)
     zeros = jnp.zeros(len(weights), weights.dtype)
     squares = curvature.hessian_diagonal(_parabolic(problem.keeping()), zeros)

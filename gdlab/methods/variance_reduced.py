@@ -8,7 +8,7 @@ from jax import Array
 
 from gdlab.methods import coins, needs
 from gdlab.methods.base import Method, Rate, Step, Turn
-from gdlab.methods.lazy import Iterate
+from gdlab.methods.lazy import Iterate, change_since, descended
 from gdlab.model.features.dense import take_rows
 from gdlab.model.problem import Problem
 
@@ -47,6 +47,9 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
     def step(state: SvrgState, turn: Turn) -> Step:
         (iterate, anchor), rows = state, turn.batch.rows
         assert rows is not None
+        if turn.problem.network is not None:
+            estimate = iterate.mean + change_since(anchor, turn)
+            return Step(descended(turn, turn.rate(learning_rate), estimate), state, turn.share)
         now, then = iterate.slopes(turn, anchor)
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), rows.weigh(now - then))
         return Step(stored, SvrgState(iterate, anchor), turn.share)
@@ -137,7 +140,7 @@ def saga(learning_rate: Rate) -> Method:
     """
 
     def init(weights: Array, problem: Problem) -> SagaState:
-        needs.data(problem, "saga")
+        needs.linear_scores(problem, "saga")
         slopes = jnp.zeros_like(weights, shape=(problem.padded_rows, *weights.shape[1:]))
         return SagaState(Iterate.of(weights, problem, jnp.zeros_like(weights)), slopes)
 

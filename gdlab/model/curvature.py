@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +21,14 @@ from gdlab.model.rows import Rows
 STRIDE = 8
 # With this many, it pays to form the products of pairs of features, which all classes share.
 MANY_CLASSES = 5
+COLUMNS_AT_ONCE = 16  # of a network's Hessian
 
 
 def hessian(problem: Problem, weights: Array) -> Array:
     """The matrix, for the flattened weights."""
+    if problem.network is not None:
+        units = jnp.eye(weights.size, dtype=weights.dtype)
+        return lax.map(hessian_operator(problem, weights), units, batch_size=COLUMNS_AT_ONCE)
     if problem.function is not None:
         matrix = jax.hessian(problem.function)(weights).astype(weights.dtype)
     else:
@@ -66,8 +71,10 @@ def hessian_diagonal(problem: Problem, weights: Array, means: Array | None = Non
 
 
 def hessian_operator(problem: Problem, weights: Array) -> Callable[[Array], Array]:
-    """v ↦ H v. Each product reads the rows once, and none evaluates the loss again."""
+    """v ↦ H v. Each product reads the rows once, and only a network's scores them again."""
     rows, loss = problem.rows, problem.loss
+    if problem.network is not None:
+        return partial(problem.hessian_vector, weights)
     if rows is None or loss is None:
         return jax.linearize(problem.gradient, weights)[1]
     _, bend = jax.linearize(lambda z: loss.slopes(z, rows.labels), rows.features.times(weights))

@@ -231,3 +231,16 @@ class Units:
         if self.scale is not None:
             weights[..., self.intercept :, :] *= self.scale[:, None]
         return weights
+
+
+@dataclass(frozen=True, eq=False)
+class FirstLayerUnits(Units):
+    """For the built-in network's flat weights. Each unit of its first layer is a linear model."""
+
+    shape: tuple[int, int] = (0, 0)  # of that layer, with its biases as a first row
+
+    def to_file(self, trained: np.ndarray) -> np.ndarray:
+        weights, size = np.array(trained, np.float64), self.shape[0] * self.shape[1]
+        first = super().to_file(weights[..., :size, :].reshape(*weights.shape[:-2], *self.shape))
+        weights[..., :size, :] = first.reshape(*weights.shape[:-2], size, 1)
+        return weights

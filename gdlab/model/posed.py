@@ -15,5 +15,5 @@ class PosedProblem(Problem):
     """What `gdlab.make_problem` returns."""
 
     start: Array | None = None  # the first weights, unless `init` names others of their shape
-    init: str | None = field(default=None, metadata=STATIC)  # "normal" or "least_squares"
+    init: str | None = field(default=None, metadata=STATIC)  # "normal", "least_squares", "network"
     row_count: int = field(default=0, metadata=STATIC)  # `n`, as a plain number

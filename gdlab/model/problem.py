@@ -12,10 +12,13 @@ from jax.custom_derivatives import SymbolicZero
 
 from gdlab.errors import InputError
 from gdlab.model.derivatives import sparing_jvp
-from gdlab.model.features.dense import take_rows
+from gdlab.model.features.dense import Dense, take_rows
 from gdlab.model.losses import Loss
+from gdlab.model.network import FlatNetwork
 from gdlab.model.penalties import STATIC, Penalty, without_intercept
 from gdlab.model.rows import Rows
+
+ROW_GRADIENTS_AT_ONCE = 8
 
 
 @jax.tree_util.register_dataclass
@@ -27,6 +30,8 @@ class Problem:
     feature is all ones, and is neither penalised nor constrained; under `penalize_intercept` it is
     a feature like any other. The smooth part is all but a constraint or a penalty that has a
     proximal map, of which there is at most one. `gdlab.make_problem` makes a problem.
+
+    A `network` scores the rows in place of xᵢ·w. Its weights are flat, and all are penalised.
     """
 
     rows: Rows | None = None
@@ -35,6 +40,7 @@ class Problem:
     optimum: Array | None = None  # the least objective, for methods that ask for it
     loss: Loss | None = field(default=None, metadata=STATIC)
     function: Callable[[Array], Array] | None = field(default=None, metadata=STATIC)
+    network: FlatNetwork | None = field(default=None, metadata=STATIC)
     intercept: bool = field(default=False, metadata=STATIC)
     # The mesh axis over which the rows are split, if they are.
     axis: str | None = field(default=None, metadata=STATIC)
@@ -67,6 +73,10 @@ class Problem:
         """The length of a table with an entry for every row number, padding included."""
         assert self.rows is not None
         return len(self.rows.labels)
+
+    def parameters(self, weights: Array) -> Any:
+        """A network's pytree with these weights in it. Without a network, the same weights."""
+        return weights if self.network is None else self.network.parameters(weights)
 
     def value(self, weights: Array) -> Array:
         """The smooth part of the objective."""
@@ -102,18 +112,40 @@ class Problem:
         """Each row's gradient, with the smooth penalties, as if all n rows were like it."""
         rows = self.rows
         assert rows is not None and self.loss is not None and self.n is not None
-        slopes = self.n * rows.weighed(self.loss.slopes, rows.features.times(weights))
-        matrix = rows.features.dense()  # type: ignore[union-attr]
-        gradients = jax.vmap(lambda x, slope: jnp.tensordot(x, slope, 0))(matrix, slopes)
+        if self.network is not None:
+            gradients = self.n * self.of_each_row(rows, weights, lambda gradient: gradient)
+        else:
+            slopes = self.n * rows.weighed(self.loss.slopes, rows.features.times(weights))
+            matrix = rows.features.dense()  # type: ignore[union-attr]
+            gradients = jax.vmap(lambda x, slope: jnp.tensordot(x, slope, 0))(matrix, slopes)
         return self.add_penalties(weights, jnp.zeros(()), gradients)[1]
+
+    def of_each_row(self, rows: Rows, weights: Array, function: Callable[[Array], Array]) -> Array:
+        """A function of each dense row's part of the gradient, with few of those held at once."""
+
+        def of_row(row: tuple[Array, ...]) -> Array:
+            matrix, labels, shares = (each[None] for each in row)
+            return function(self.terms(Rows(Dense(matrix), labels, shares), weights)[2])
+
+        every = rows.features.dense(), rows.labels, rows.shares  # type: ignore[union-attr]
+        return lax.map(of_row, every, batch_size=ROW_GRADIENTS_AT_ONCE)
 
     def terms(self, rows: Rows, weights: Array) -> tuple[Array, Array, Array]:
         """The scores of some rows, and their part of the loss and of its gradient."""
         assert self.loss is not None
-        scores = rows.features.times(weights)
+        scores, pull_back = self._scores(rows, weights)
         value = rows.weighed(self.loss.values, scores).sum()
         slopes = rows.weighed(self.loss.slopes, scores)
-        return scores, value, rows.features.transposed_times(slopes)
+        return scores, value, pull_back(slopes)
+
+    def _scores(self, rows: Rows, weights: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """With the map from their slopes to the gradient."""
+        if self.network is None:
+            return rows.features.times(weights), rows.features.transposed_times
+        assert isinstance(rows.features, Dense)
+        score = partial(self.network.scores_of_stored, matrix=rows.features.matrix)
+        scores, pull_back = jax.vjp(score, weights)
+        return scores, lambda slopes: pull_back(slopes.astype(scores.dtype))[0]
 
     def total(self, term: Callable[[Rows], Any]) -> Any:
         """The sum of `term` over all blocks of rows, on all devices."""

@@ -1,5 +1,6 @@
 """`gdlab.make_problem`: from arrays and the keys of `model` to a problem."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,19 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 from gdlab.config import formulas
 from gdlab.config.arguments import check_penalty_arguments
-from gdlab.config.model_section import STARTS
+from gdlab.config.model_section import STARTS, check_beside_a_network
 from gdlab.errors import InputError, unknown_name
 from gdlab.model import constraints, losses, own_functions
 from gdlab.model.conditioning import SOLVERS, conditioning_of
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
+from gdlab.model.network import FlatNetwork, Network, check_dense_size, check_rows_apart
 from gdlab.model.penalties import PENALTIES, Penalty, as_penalty, penalties_of
 from gdlab.model.posed import PosedProblem
 from gdlab.problems import given_rows
 from gdlab.study.constraining import check_constraint
+from gdlab.study.networks import make_network
 
 
 def make_problem(
@@ -32,6 +36,7 @@ def make_problem(
     l1: Any = 0,
     penalty: Penalty | Mapping[str, Any] | Callable[[Array], Array] | None = None,
     constraint: Mapping[str, Any] | Callable[[Array], Array] | None = None,
+    network: Network | Mapping[str, Any] | None = None,
     intercept: bool = True,
     penalize_intercept: bool = False,
     reduction: str = "mean",
@@ -56,6 +61,9 @@ def make_problem(
             in a config `{"use": "nonconvex", "strength": 0.1}`.
         constraint: `{"use": "l2_ball", "radius": 1}`, likewise "l1_ball" or "box", or a function
             that projects the weights onto a convex set. The start is projected.
+        network: `{"use": "mlp", "hidden": 16}` or a `gdlab.Network`, to score the rows in place of
+            X w. Weights are then flat, and `problem.parameters(w)` gives the pytree. Each seed
+            starts from the network's own `init`, unless `init` here lists the weights.
         intercept: Puts a column of ones first, which is neither penalised nor constrained.
         penalize_intercept: Treats that column as any other.
         reduction: "mean" or "sum".
@@ -75,6 +83,13 @@ def make_problem(
     [0.0, -0.25]
     """
     design = None
+    if network is not None:
+        beside = {"intercept": intercept, "penalize_intercept": penalize_intercept}
+        named_start = {"init": init} if isinstance(init, str) else {}
+        check_beside_a_network({"objective": objective, **beside, **named_start})
+        if sparse.issparse(X):
+            check_dense_size(*X.shape)
+            X = X.toarray()
     if objective is not None:
         if X is not None or y is not None or loss != "cross_entropy":
             raise InputError("an objective takes the place of the data and the loss; give one.")
@@ -87,8 +102,12 @@ def make_problem(
                 raise InputError(f"{name} is True or False, not {flag!r}.")
         numeric = losses.takes_numbers(loss)
         given = given_rows.read(X, y, row_weights, classes, bool(intercept), reduction, numeric)
-        problem, design = _of_rows(given, loss, init), given.design
-        problem = replace(problem, intercept=given.intercept and not penalize_intercept)
+        design = given.design
+        if network is None:
+            problem = _of_rows(given, loss, init)
+            problem = replace(problem, intercept=given.intercept and not penalize_intercept)
+        else:
+            problem = _of_network(given, loss, init, network)
     return replace(problem, penalties=_penalties(problem, design, l2, l1, penalty, constraint))
 
 
@@ -115,6 +134,20 @@ def _of_rows(given: given_rows.GivenRows, loss: Any, init: Any) -> PosedProblem:
         init=init if isinstance(init, str) and init != "zeros" else None,
         row_count=given.n,
     )
+
+
+def _of_network(given: given_rows.GivenRows, loss: Any, init: Any, network: Any) -> PosedProblem:
+    arguments = dict(network) if isinstance(network, Mapping) else {"use": network}
+    use, (width, *classes) = arguments.pop("use", None), given.weights_shape
+    outputs = math.prod(classes)
+    flat = FlatNetwork.of(make_network(use, arguments, outputs), width - 1, outputs)
+    if callable(use):
+        with jax.ensure_compile_time_eval():
+            mixes_rows = jax.jit(flat.mixes_rows)()
+        # A network that closes over a traced value cannot be judged.
+        check_rows_apart(not given_rows.is_traced(mixes_rows) and mixes_rows)
+    problem = _of_rows(given._replace(weights_shape=(flat.size,), design=None), loss, init)
+    return replace(problem, network=flat, init="network" if isinstance(init, str) else None)
 
 
 def _start(init: Any, shape: tuple[int, ...], dtype: Any) -> Array:
@@ -203,6 +236,6 @@ def _number(
     if (formula.names and unknown) or ("mu" in formula.names and given_rows.is_traced(mu)):
         raise InputError(f"{name}={given!r} needs values that are traced here. Give a number.")
     assert problem.start is not None
-    constants = ModelConstants(design, problem.loss, problem.start.size)
+    constants = ModelConstants(design, problem.loss, problem.start.size, linear=not problem.network)
     constants.mu = mu
     return constants.number(formula, -np.inf)

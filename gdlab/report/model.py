@@ -9,6 +9,7 @@ from gdlab import words
 from gdlab.report import style
 from gdlab.report.style import Picture
 from gdlab.results import labels
+from gdlab.results.conventions import NETWORK_KEY
 from gdlab.results.geometry import MAX_WEIGHTS, influence
 from gdlab.results.selection import Ranking
 
@@ -16,7 +17,9 @@ MAX_CLASSES_NAMED = 12
 
 
 def pictures(ranking: Ranking) -> Iterator[Picture]:
-    if (run := ranking.featured("weights")) is not None:
+    run = ranking.featured("weights")
+    # No weight of a network means anything alone.
+    if run is not None and NETWORK_KEY not in ranking.written[run["setting"]]:
         table = ranking.stored.rows("weights", [run["run_id"]])
         title, prepared = ranking.names.title(run), ranking.data_of(run).get("prepared", "")
         yield _weights(table, _spreads(ranking, run), title, ranking.classes(run), prepared)

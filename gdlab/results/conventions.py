@@ -6,8 +6,15 @@ from collections.abc import Iterable
 MODEL_KEYS = ("loss", "objective", "l2", "l1", "intercept", "reduction")
 PENALTY_KEY = "model.penalty"
 CONSTRAINT_KEY = "model.constraint"
+NETWORK_KEY = "model.network"
 # These are written only when they are set, so a problem without them keeps its id.
-OPTIONAL_KEYS = (PENALTY_KEY, CONSTRAINT_KEY, "model.penalize_intercept", "model.convex")
+OPTIONAL_KEYS = (
+    PENALTY_KEY,
+    CONSTRAINT_KEY,
+    "model.penalize_intercept",
+    "model.convex",
+    NETWORK_KEY,
+)
 # The measures that every curve has, in the order of their columns.
 FIXED_MEASURES = ("objective", "loss", "grad_norm", "accuracy", "gap", "test_loss", "test_accuracy")
 # The columns of `runs` that say how a run went.

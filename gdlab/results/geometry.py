@@ -1,10 +1,13 @@
 """Stored weights as arrays: a run's path, and the scores that its weights give."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gdlab.model import layers
+from gdlab.results.conventions import NETWORK_KEY
 from gdlab.results.store import Stored
 
 # A figure shows this many; to choose them from more, it needs each feature's spread.
@@ -31,6 +34,22 @@ def class_scores(X: Any, table: pd.DataFrame, weights: np.ndarray, n_classes: in
         by_class = weights[order].reshape(n_classes, -1).T
     intercept, slopes = np.split(by_class, [len(by_class) - X.shape[1]])
     return X @ slopes + intercept.sum(axis=0)
+
+
+def can_score(written: Mapping[str, Any]) -> bool:
+    """Whether stored numbers say all about a setting's model. A user's network is code."""
+    return written.get(NETWORK_KEY, "mlp") == "mlp"
+
+
+def run_scores(X: Any, written: Mapping[str, Any], table: pd.DataFrame, n_classes: int) -> Any:
+    """`class_scores` at a run's last weights, for any setting that `can_score`."""
+    weights = table["weight"].to_numpy()
+    if NETWORK_KEY not in written:
+        return class_scores(X, table, weights, n_classes)
+    hidden = layers.widths_of(written[f"{NETWORK_KEY}.hidden"])
+    own = layers.unflattened(weights, (X.shape[1], *hidden, n_classes if n_classes > 2 else 1))
+    scores = layers.forward(np, written[f"{NETWORK_KEY}.activation"], own, X)
+    return scores if n_classes > 2 else np.column_stack([np.zeros_like(scores), scores])
 
 
 def influence(table: pd.DataFrame, spreads: np.ndarray) -> np.ndarray:

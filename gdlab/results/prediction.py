@@ -16,7 +16,7 @@ from gdlab.data import preparation
 from gdlab.data.encoding import read_for_prediction
 from gdlab.errors import InputError
 from gdlab.results import failures, labels
-from gdlab.results.geometry import class_scores
+from gdlab.results.geometry import can_score, run_scores
 from gdlab.results.selection import Ranking
 from gdlab.results.store import Stored, history
 
@@ -43,6 +43,9 @@ class Model:
         run = rows.iloc[0]
         if run["data_id"] not in stored.manifest.get("data", {}):
             raise InputError("this run minimised model.objective, so it has no data to predict.")
+        if not can_score(json.loads(run["settings"])):
+            advice = "Call your `scores` on `problem.parameters(weights)`."
+            raise InputError(f"this run's model.network is code, which no folder holds. {advice}")
         if run["status"] == "diverged":
             raise InputError(f"run {run_id} diverged, so it has no usable weights.")
         return Model(stored, run)
@@ -63,8 +66,8 @@ class Model:
         X, y = read_for_prediction(about["encoding"], data, keep_empty=drops, notes=notes)
         weights = self.stored.rows("weights", [self.run["run_id"]])
         with np.errstate(all="ignore"):
-            values, blocks = weights["weight"].to_numpy(), prepare.blocks(X, len(about["features"]))
-            scores = np.vstack([class_scores(b, weights, values, len(classes)) for b in blocks])
+            blocks = prepare.blocks(X, len(about["features"]))
+            scores = np.vstack([run_scores(b, written, weights, len(classes)) for b in blocks])
             columns = _classified(scores, y, classes, threshold) if classes else _numbers(scores)
         if empty := pd.isna(columns["prediction"]).sum():
             notes.append(f"No prediction for {words.count(empty, 'row')} with empty cells.")

@@ -91,7 +91,7 @@ class Case:
         self.n, self.weights_shape = design.n, design.weights_shape
         self.units = Units(design.center, design.scale, intercept)
         self.centred = intercept and design.center is not None
-        self._layouts: dict[tuple[str, str, int], tuple[Layout, Layout | None]] = {}
+        self._layouts: dict[tuple[str, str, int, bool], tuple[Layout, Layout | None]] = {}
         if not design.width:
             raise InputError("there are no features and no intercept.", "model.intercept")
 
@@ -128,9 +128,11 @@ class Case:
     def least_squares(self) -> np.ndarray:
         return self.design.least_squares()
 
-    def layouts(self, dtype: str, platform: str, devices: int) -> tuple[Layout, Layout | None]:
+    def layouts(
+        self, dtype: str, platform: str, devices: int, dense: bool = False
+    ) -> tuple[Layout, Layout | None]:
         """Of the training rows and of the test rows."""
-        key = dtype, platform, devices
+        key = dtype, platform, devices, dense
         if key not in self._layouts:
             made = self._prepared()
             train = choose_layout(made.train, *key)

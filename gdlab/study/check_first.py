@@ -17,7 +17,7 @@ def check_before_training(tiles: Sequence[Tile[Run]]) -> dict[str, float]:
     checked: dict[Any, set[Any]] = {}
     for tile in tiles:
         form = tile.group.form
-        kind = form.loss, form.function, form.dtype, form.sparse
+        kind = form.loss, form.function, form.network, form.dtype, form.sparse
         for run, *_ in tile.twins:
             resolved, data_id = run.resolved, run.labels["data_id"]
             cases = checked.setdefault((data_id, *kind), set())
@@ -28,6 +28,8 @@ def check_before_training(tiles: Sequence[Tile[Run]]) -> dict[str, float]:
             if resolved.case is None:
                 assert form.function is not None
                 error = preflight.check_objective(form.function, start)
+            elif form.network is not None:
+                error = preflight.check_network(resolved.case.design, form, start)
             else:
                 analytic = resolved.setting.model.loss == "cross_entropy"
                 error = preflight.check_on_data(resolved.case.design, form, analytic, start)

@@ -21,6 +21,8 @@ class Conditioner:
     def set_up(self, setting: Setting, case: Case) -> Setting:
         """The setting as it trains. float32 cannot hold a date, nor weights that cancel as much."""
         method = setting.method
+        if setting.model.network:
+            return setting
         if not is_solver(setting) or method.arguments.get("precondition", True) is not True:
             return setting
         if id(setting) not in self._settings:

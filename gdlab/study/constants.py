@@ -24,7 +24,9 @@ class Constants:
         loss: Loss | None,
         size: int,
         penalties: Mapping[str, Penalty] = {},
+        linear: bool = True,
     ) -> None:
+        self.linear = linear
         self.case, self.loss, self.size, self.penalties = case, loss, size, penalties
         self.mu = penalties["l2"].numbers["strength"] if "l2" in penalties else 0.0
         self.steps = 0
@@ -45,6 +47,8 @@ class Constants:
             return n
         if name == "b":
             return self.batch_size or n
+        if not self.linear:
+            raise InputError(f"a network has no known smoothness, so no {name}. Write a number.")
         if name == "Lb" and self.chances is not None:
             # Of independent draws, each weighted by its chance.
             worst = np.max(self._design.row_smoothness / (n * self.chances))

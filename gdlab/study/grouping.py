@@ -126,7 +126,8 @@ def groups_of(all_resolved: Sequence[Resolved], devices: tuple[Any, ...]) -> dic
 def form_of(resolved: Resolved, devices: tuple[Any, ...]) -> Form:
     if resolved.case is None:
         return resolved.form
-    layout, test = resolved.case.layouts(resolved.form.dtype, devices[0].platform, len(devices))
+    dtype, dense = resolved.form.dtype, resolved.form.network is not None
+    layout, test = resolved.case.layouts(dtype, devices[0].platform, len(devices), dense)
     return replace(resolved.form, layout=layout, test_layout=test)
 
 

@@ -18,6 +18,7 @@ from gdlab.engine.sampling import normal_start
 from gdlab.errors import InputError
 from gdlab.model.constraints import as_constraint
 from gdlab.model.losses import builtin_loss, check_classes
+from gdlab.model.network import FlatNetwork, check_dense_size
 from gdlab.model.penalties import Penalty, as_penalty, penalties_of
 from gdlab.model.problem import Problem
 from gdlab.results.conventions import MODEL_KEYS, PENALTY_KEY, penalty_keys
@@ -28,6 +29,7 @@ from gdlab.study.identity import revisions
 from gdlab.study.identity.problem_code import ProblemCode, penalised_weights
 
 _projected = Jit(Problem.project)
+_network_start = Jit(FlatNetwork.start, static=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class Posed:
 
     def is_random(self, init: str | tuple[float, ...]) -> bool:
         """Whether the first weights depend on the seed."""
-        return init == "normal"
+        return init == "normal" or self.form.network is not None
 
     def first_weights(self, init: str | tuple[float, ...], seed: int) -> np.ndarray:
         """As trained, and within any constraint."""
@@ -58,6 +60,8 @@ class Posed:
 
     def _asked_for(self, init: str | tuple[float, ...], seed: int) -> np.ndarray:
         shape = self.form.weights_shape
+        if self.form.network is not None:
+            return np.asarray(_network_start(self.form.network, np.uint32(seed)), np.float64)
         if init == "zeros":
             return np.zeros(shape)
         if init == "normal":
@@ -72,7 +76,7 @@ class Posed:
 
 def pose(model: ModelSpec, dtype: str, case: Case | None, own: ProblemCode) -> Posed:
     form, code = _form(model, dtype, case, own)
-    constants = ModelConstants(case, form.loss, form.size)
+    constants = ModelConstants(case, form.loss, form.size, linear=form.network is None)
     l2 = constants.mu = constants.number(model.l2)
     l1 = constants.number(model.l1) if model.l1 else 0.0
     columns, further = {"l2": l2, "l1": l1}, {}
@@ -110,6 +114,11 @@ def _form(
     else:
         loss, code = own.loss(model.loss)
     check_classes(model.loss, classes)
+    if model.network is not None:
+        if not isinstance(case.design.X, np.ndarray):
+            check_dense_size(*case.design.X.shape)
+        network, digests = own.network(model.network, shape[0] - 1, classes)
+        return Form((network.size,), dtype, loss=loss, network=network), code + digests
     return Form(
         shape, dtype, loss=loss, intercept=case.intercept and not model.penalize_intercept
     ), code

@@ -11,7 +11,8 @@ import numpy as np
 from gdlab.engine.curves import Curves
 from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
-from gdlab.model.design import Units
+from gdlab.model.design import FirstLayerUnits, Units
+from gdlab.model.layers import widths_of
 from gdlab.results.conventions import RESULT_COLUMNS
 from gdlab.study.runs import Resolved, Run
 
@@ -124,6 +125,11 @@ def _setting_record(run: Run, measures: tuple[str, ...], smoothness: bool) -> Se
     if case is None:
         features = tuple(f"w{i}" for i in range(resolved.weights_shape[0]))
         names, units = WeightNames(features, ("",), False), Units()
+    elif network := resolved.form.network:
+        names, units = WeightNames(network.names, ("",), False), Units()
+        if (call := resolved.setting.model.network) and call.function == "mlp":
+            first = (*widths_of(call.arguments["hidden"]), network.outputs)[0]
+            units = FirstLayerUnits(**vars(case.units), shape=(resolved.form.width, first))
     else:
         names = WeightNames(case.source.features, case.source.classes, case.intercept)
         units = case.units

@@ -14,7 +14,13 @@ from gdlab.config.settings import MethodSpec, Setting, Value, argument_column, m
 from gdlab.engine.budget import steps_for_passes, usable_batch_size, whole_steps
 from gdlab.engine.groups import Form
 from gdlab.engine.measures import AGAINST_THE_OPTIMUM, Measure, builtin_measure
-from gdlab.engine.sampling import Sampler, Sampling, as_sampling, steps_per_epoch
+from gdlab.engine.sampling import (
+    Sampler,
+    Sampling,
+    as_sampling,
+    check_suits_a_network,
+    steps_per_epoch,
+)
 from gdlab.errors import InputError, unknown_name
 from gdlab.methods import METHODS, Builtin
 from gdlab.model.penalties import Penalty
@@ -107,7 +113,7 @@ class Run:
 
 def resolve(setting: Setting, posed: Posed, identities: RunCode) -> Resolved:
     method, case, form, penalties = setting.method, posed.case, posed.form, posed.penalties
-    constants = Constants(case, form.loss, form.size, penalties)
+    constants = Constants(case, form.loss, form.size, penalties, form.network is None)
     constants.used |= posed.constants_used
     builtin = _builtin(method)
     sampling, batch_size, sampling_code = _batches(method, builtin, constants, identities)
@@ -207,6 +213,8 @@ def _batches(
     size, n = math.floor(constants.number(written, 1)), constants.case.n
     size = usable_batch_size(size, n, sampling.full_batches, key)
     try:
+        if not constants.linear:
+            check_suits_a_network(sampling)
         if sampling.chances:
             constants.chances = identities.chances(sampling, constants.case)
         if isinstance(given, str):

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from gdlab.data.rows import Examples, Split
 from gdlab.data.transforms import center_and_spread
-from gdlab.results.conventions import OTHER_AIMS
-from gdlab.results.geometry import MAX_WEIGHTS, class_scores, monomials, path_of
+from gdlab.results.conventions import NETWORK_KEY, OTHER_AIMS
+from gdlab.results.geometry import MAX_WEIGHTS, can_score, monomials, path_of, run_scores
 from gdlab.results.selection import Ranking
 from gdlab.results.store import Stored
 
@@ -44,13 +44,15 @@ def views(
     n_classes = len(ranking.classes(run))
     degree = 1 if "data.transform" in written else int(written.get("data.polynomial", 1))
     planar = len(ranking.data_of(run).get("features", ())) == degree * (degree + 3) // 2
-    planar = planar and n_classes > 0  # numeric labels have no boundary
+    linear = NETWORK_KEY not in written
+    planar = planar and linear and n_classes > 0  # numeric labels have no boundary
     tested = n_classes > 0 and pd.isna(run["fold"]) and pd.notna(run["test_accuracy"])
+    tested = tested and can_score(written)
 
     tables = {}
-    if len(weights) == 2 and n_classes <= 2:
+    if linear and len(weights) == 2 and n_classes <= 2:
         tables["contours"] = _contours(ranking, run, objective_of(run_id))
-    many = len(weights) > MAX_WEIGHTS and bool(ranking.data_of(run))
+    many = linear and len(weights) > MAX_WEIGHTS and bool(ranking.data_of(run))
     split = split_of(run_id) if planar or tested or many else None
     if split is not None and many:
         spread = split.spread
@@ -60,7 +62,7 @@ def views(
     if split is not None and planar:
         tables["points"] = _points(split.train, degree)
     if split is not None and split.test is not None and tested:
-        scores = class_scores(split.test.X, weights, weights["weight"].to_numpy(), n_classes)
+        scores = run_scores(split.test.X, written, weights, n_classes)
         tables["confusion"] = _confusion(scores, split.test)
         loss = written.get("loss", "cross_entropy")
         if loss in PROBABILISTIC and written.get("use") not in OTHER_AIMS:

@@ -74,6 +74,13 @@ def check_objective(function: Callable[[Array], Array], start: np.ndarray) -> fl
     return _check_values(Partial(function), start, "model.objective")
 
 
+def check_network(design: Design, form: Form, start: np.ndarray) -> float:
+    """The same for the loss of a network's scores, on a sample of the rows."""
+    sample, _ = _sample(design, False, start)
+    problem = form.problem(lay_out(sample, choose_layout(sample, "float64", dense=True)))
+    return _check_values(Partial(Problem.value, problem), start, "the loss of model.network")
+
+
 def check_penalty(penalty: Penalty, start: np.ndarray) -> float:
     """The same for a smooth penalty, near these weights without the intercept."""
     return _check_values(penalty, start, "model.penalty")

@@ -51,10 +51,13 @@ class Layout:
         return self.shards == devices > 1 and (self.bytes >= SMALLEST_SPLIT_BYTES or self.in_parts)
 
 
-def choose_layout(design: Design, dtype: str, platform: str = "cpu", devices: int = 1) -> Layout:
+def choose_layout(
+    design: Design, dtype: str, platform: str = "cpu", devices: int = 1, dense: bool = False
+) -> Layout:
     itemsize = np.dtype(dtype).itemsize
     rows, width = design.n + 1, design.width
-    if rows * width >= (SMALLEST_SPARSE if platform == "cpu" else GPU_DENSE_BYTES // itemsize):
+    smallest_sparse = SMALLEST_SPARSE if platform == "cpu" else GPU_DENSE_BYTES // itemsize
+    if rows * width >= smallest_sparse and not dense:
         density = _density(design)
         if density < DENSEST_SPARSE:
             stored = int(2 * density * rows * width * (4 + itemsize))

@@ -1,4 +1,4 @@
-"""What the user's loss, objective and penalty compute today, found once for each call of `run`."""
+"""What the user's loss, objective, penalty and network compute today, found once for each `run`."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,17 +12,21 @@ from jax import Array
 
 from gdlab.config.arguments import check_takes
 from gdlab.config.plugins import Plugin
+from gdlab.config.settings import Call
 from gdlab.engine.groups import Form
 from gdlab.engine.programs import Jit
 from gdlab.model import own_functions
 from gdlab.model.losses import Loss, OwnLoss, slope_is_wrong_at_zero
+from gdlab.model.network import FlatNetwork, Network, check_rows_apart
 from gdlab.model.penalties import Penalty, as_penalty
 from gdlab.study.identity import revisions
 from gdlab.study.identity.tracing import Trace
 from gdlab.study.identity.user_code import Code, identify
+from gdlab.study.networks import make_network
 
 _PENALTY_CODE = ("function", "proximal_map", "subgradient")
 _penalty_at_zero = Jit(own_functions.at_zero)
+_mixes_rows = Jit(FlatNetwork.mixes_rows, static=1)
 _is_wrong_at_zero = Jit(slope_is_wrong_at_zero, static=1)
 
 
@@ -33,6 +37,15 @@ class ProblemCode:
         self._functions: dict[Any, tuple[Code, str]] = {}
         self._wrong_at_zero: dict[Plugin, bool] = {}
         self._at_zero: dict[Any, tuple[Any, Any]] = {}
+        self._networks: dict[Any, tuple[FlatNetwork, list[str]]] = {}
+
+    def network(self, call: Call, features: int, outputs: int) -> tuple[FlatNetwork, list[str]]:
+        use, arguments = call.function, {k: x for k, x in call.arguments.items() if x is not None}
+        if (key := (use, repr(arguments), features, outputs)) not in self._networks:
+            made = make_network(use if isinstance(use, str) else use.load(), arguments, outputs)
+            flat = FlatNetwork.of(made, features, outputs)
+            self._networks[key] = (flat, []) if isinstance(use, str) else _own_network(flat)
+        return self._networks[key]
 
     def loss(self, plugin: Plugin) -> tuple[Loss, list[str]]:
         check_takes(plugin.load(), ("scores", "labels"), "a loss", "model.loss")
@@ -118,6 +131,24 @@ class ProblemCode:
             # optax's own functions go by their names, as its optimisers do.
             self._functions[plugin, role] = code, "" if plugin.origin is None else digest
         return self._functions[plugin, role]
+
+
+def _own_network(given: FlatNetwork) -> tuple[FlatNetwork, list[str]]:
+    sizes, rows = (given.features, given.outputs), 5
+
+    def coded(code: Code) -> FlatNetwork:
+        return FlatNetwork.of(Network(_Part(code, 0), _Part(code, 1)), *sizes)
+
+    def trace(code: Code) -> list[Trace]:
+        network = coded(code)
+        shapes = [each.shape for each in network.shapes(rows)]
+        start = Trace(network.start, jax.ShapeDtypeStruct((), "uint32"))
+        return [start, *_with_derivatives(Code((network.scores,)), shapes, "float64")]
+
+    functions = given.network.init, given.network.scores
+    code, digest = identify(functions, ("model.network", sizes, given.paths), trace)
+    check_rows_apart(_mixes_rows(network := coded(code)))
+    return network, [f"{digest} {given.paths}"]
 
 
 def penalised_weights(form: Form) -> Any:

@@ -107,7 +107,7 @@ class StandInRun:
         rows = _shaped("int32", self.batch_size or 1)
         reals = self._real(numbers), self._real(*self.form.weights_shape), [self._real()] * 5
         counts = _shaped("int32"), _shaped("int64"), _shaped("uint32"), rows, rows
-        width = self.form.weights_shape[0]
+        width = self.form.width
         sizes = {self.rows: "rows", self.batch_size or 1: "batch", width: "width", 1: "1"}
 
         def step(numbers: Array, *others: Any) -> Any:
@@ -120,7 +120,7 @@ class StandInRun:
             return measure(weights, replace(self._problem(reals, n), optimum=None))
 
         weights = self._real(*self.form.weights_shape)
-        sizes = {self.rows: "rows", len(weights): "width", 1: "1"}
+        sizes = {self.rows: "rows", self.form.width: "width", 1: "1"}
         return Trace(measured, weights, [self._real()] * 5, _shaped("int32"), sizes=sizes)
 
     def _problem(self, reals: list[Array], n: Array) -> _StandIn:
@@ -132,11 +132,12 @@ class StandInRun:
             optimum=optimum,
             loss=form.loss,
             function=form.function,
+            network=form.network,
             intercept=form.intercept,
             batch_size=self.batch_size,
             no_l2=0.0 if self.has_l2 else l2,
             no_l1=0.0 if self.has_l1 else l1,
-        ).on(mark, self.rows, form.weights_shape[0])
+        ).on(mark, self.rows, form.width)
 
     def _real(self, *shape: int) -> Any:
         return _shaped(self.form.dtype, *shape)
@@ -156,7 +157,7 @@ class StandInRun:
         first = jax.tree.map(jnp.asarray, (weights, method.init(weights, problem)))
         # The barrier gives each leaf a name of its own, though several may start equal.
         weights, state = lax.optimization_barrier(first)
-        batch = problem.on(batch_mark, self.batch_size or self.rows, len(weights))
+        batch = problem.on(batch_mark, self.batch_size or self.rows, self.form.width)
         turn = Turn(weights, problem, batch, rows, next_rows, t, seed)
         turn = turn if self.batch_size else replace(turn, rows=None, next_rows=None)
         whole = replace(turn, batch=problem, rows=None, next_rows=None)

@@ -97,7 +97,8 @@ def with_findings(tables: dict[str, pd.DataFrame], found: Findings) -> dict[str,
 
 def _has_odds(resolved: Resolved) -> bool:
     binary = resolved.case is not None and len(resolved.weights_shape) == 1
-    return binary and resolved.setting.model.loss == "cross_entropy"
+    model = resolved.setting.model
+    return binary and not model.network and model.loss == "cross_entropy"
 
 
 def optimum_error(resolved: Resolved, optimum: Optimum) -> float:

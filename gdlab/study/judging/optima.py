@@ -232,6 +232,6 @@ def _may_separate(resolved: Resolved) -> bool:
     case = _whole_case(resolved)
     if case is None or resolved.setting.model.loss not in SEPARABLE:
         return False
-    if resolved.posed.other_penalties:
+    if resolved.posed.other_penalties or resolved.form.network:
         return False
     return not resolved.penalties or case.design.has_empty_class

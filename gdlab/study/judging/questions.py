@@ -51,6 +51,8 @@ def why_not_asked(resolved: Resolved) -> str:
     unbounded = "convex, so its least value has no bound."
     if case is None or loss is None:
         return f"model.objective is not known to be {unbounded}"
+    if model.network:
+        return f"model.network is not known to be {unbounded}"
     if case.in_parts:
         # A part of the rows may be separated where all are not.
         return "each host holds only a part of the rows."
