@@ -209,7 +209,7 @@ def own(scores, init=LINEAR.init):
 def test_what_a_network_cannot_do_is_refused_by_its_key(keys, named):
     with pytest.raises(InputError) as caught:
         run(**keys)
-    assert caught.value.key.endswith(named)
+    assert f"{named}:" in str(caught.value)
 
 
 def linen_network():
