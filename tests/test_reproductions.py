@@ -220,3 +220,9 @@ def test_the_gallery_shows_each_of_its_figures_and_they_are_small():
     page = (gallery.FIGURES.parent / "gallery.md").read_text(encoding="utf-8")
     assert set(re.findall(r"\(figures/([\w-]+)\.png\)", page)) == set(made)
     assert all((gallery.FIGURES / f"{name}.png").stat().st_size < 100_000 for name in made)
+
+
+def test_importance_sampling_beats_uniform_sampling_on_w8a(public_data):
+    public_data("w8a")
+    gaps = study("papers/importance", "seeds=2").runs.groupby("method")["gap"]
+    assert gaps.max()["importance"] < gaps.min()["uniform"] / 50

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from experiments.benchmarks import by_hand, workloads
-from experiments.benchmarks.grid import baselines, own_methods, scripts
+from experiments.benchmarks.grid import baselines, own_methods, problems, scripts
 from gdlab.engine.sampling import Sampler, steps_per_epoch
 
 L2 = 1e-3
@@ -39,12 +39,23 @@ class Family(NamedTuple):
     model: dict[str, Any] = {}  # noqa: RUF012
     data: tuple[str, ...] = tuple(DATA)
     sweeps: tuple[str, ...] = tuple(SWEEPS)
+    problem: type[scripts.Run] = scripts.Run
 
 
 def baseline(name: str, rate: float | None, batch: str, **others: Any) -> dict[str, Family]:
     """It has one batch size, and only the smallest and the largest sweep."""
     sweeps = "1 run", "8 rates" if rate is None else "8 × 5"
     return {name: Family(name, getattr(baselines, name), rate, (batch,), sweeps=sweeps, **others)}
+
+
+def posed(script: Any, model: dict[str, Any], **others: Any) -> Family:
+    """GD on another problem."""
+    return Family("gd", script, 0.2, ("all",), model=model, sweeps=("1 run", "8 × 5"), **others)
+
+
+def in_a(ball: str) -> dict[str, Any]:
+    constraint = {"use": ball, "radius": problems.RADIUS}
+    return {"constraint": constraint, "penalize_intercept": True, "l2": 0.0}
 
 
 FAMILIES = {
@@ -80,6 +91,22 @@ FAMILIES = {
         steps=100,
         settings={"learning_rate": baselines.CUBIC_RATE},
         data=("dense", "sparse"),
+    ),
+    "nonconvex": posed(
+        scripts.sgd,
+        {"penalty": {"use": "nonconvex", "strength": problems.STRENGTH}},
+        problem=problems.Nonconvex,
+    ),
+    "least squares": posed(scripts.sgd, {"loss": "least_squares"}, problem=problems.LeastSquares),
+    "l2 ball": posed(problems.in_l2_ball, in_a("l2_ball")),
+    "l1 ball": posed(problems.in_l1_ball, in_a("l1_ball")),
+    "importance": Family(
+        "saga",
+        problems.by_importance,
+        0.2,
+        ("1",),
+        settings={"sampling": "importance"},
+        sweeps=("1 run", "8 × 5"),
     ),
 }
 
@@ -153,10 +180,15 @@ class Cell:
         starts = np.array([np.random.default_rng(s).normal(size=X.shape[1] + 1) for s in streams])
         batches = None
         if size:
-            rows = [Sampler(len(y), size, "reshuffle", s).batches(0, self.steps) for s in seeds]
+            sampling = family.settings.get("sampling", "reshuffle")
+            chances = problems.chances_of(data[0]) if sampling == "importance" else None
+            rows = [
+                Sampler(len(y), size, sampling, s, chances).batches(0, self.steps) for s in seeds
+            ]
             batches = np.reshape(rows, (len(seeds), scripts.RECORDS, -1, size))
         measures = scripts.sweep(
             family.script,
+            family.problem,
             family.has_coin,
             self.steps,
             steps_per_epoch(len(y), size),

@@ -106,12 +106,13 @@ def _exchanged(table: tuple[Array, ...], rows: Array, new: Array) -> tuple[Any, 
     return (entries, rows, new), new - entries[rows]
 
 
-def saga(run: Run, w: Array) -> Any:
+def saga(run: Run, w: Array, corrections: Any = None) -> Any:
     def step(state: Any, t: Array, rows: Array) -> Any:
         w, table, mean = state
         table, change = _exchanged(table, rows, run.slopes(w, rows))
         total = change @ run.X[rows]
-        w = w - run.rate * (total / len(rows) + mean + run.pull(w))
+        estimate = total if corrections is None else (change * corrections[rows]) @ run.X[rows]
+        w = w - run.rate * (estimate / len(rows) + mean + run.pull(w))
         return w, table, mean + total / len(run.y)
 
     return (w, _table(run, jnp.zeros_like(run.y)), 0 * w), step
@@ -183,9 +184,10 @@ def _each(function: Callable[..., Any], *arguments: Any, in_turn: bool = False) 
     return jax.vmap(function)(*arguments)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def sweep(
     script: Any,
+    problem: type[Run],
     has_coin: bool,
     steps: int,
     epoch: int,
@@ -200,7 +202,7 @@ def sweep(
     """
 
     def train(rate: Array, seed: Array, start: Array, batches: Any) -> Array:
-        run = Run(*data, l2, rate, seed, epoch)
+        run = problem(*data, l2, rate, seed, epoch)
         state, step = script(run, start)
 
         def stretch(state: Any, turns: Any) -> Any:
