@@ -26,7 +26,8 @@ from gdlab.study.planning import Planner
 from gdlab.study.runs import Run
 from gdlab.verify import engine
 from gdlab.verify.data_problem import DataProblem
-from gdlab.verify.objective_problem import ObjectiveProblem, of_network
+from gdlab.verify.network_problem import NetworkProblem
+from gdlab.verify.objective_problem import ObjectiveProblem
 from gdlab.verify.probes import Check, ProbePoint, Section
 
 # For a config that has no minibatches of its own.
@@ -68,7 +69,7 @@ class _Problem:
             if case is None:
                 self._subjects[case] = ObjectiveProblem(form, first.start(0))
             elif form.network is not None:
-                self._subjects[case] = of_network(case.design, form, first.start(0))
+                self._subjects[case] = NetworkProblem(case.design, form, first.start(0))
             else:
                 analytic = first.setting.model.loss == "cross_entropy"
                 features = case.source.features

@@ -1,15 +1,13 @@
-"""Compares autodiff of a `model.objective` or a network with its values."""
+"""Compares autodiff of a `model.objective` with its values. There is no closed form."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from gdlab.engine.groups import Form
-from gdlab.model.design import Design
 from gdlab.model.penalties import penalties_of
 from gdlab.model.problem import Problem
 from gdlab.verify.diagnosis import Clues, diagnosed
@@ -119,17 +117,3 @@ class ObjectiveProblem:
             second = Check.of_taylor("Hessian, Taylor remainder", "the gradients", curves)
             checks.append(replace(second, curves=()))
         return checks
-
-
-def of_network(design: Design, form: Form, start: np.ndarray) -> ObjectiveProblem:
-    """A network's loss as one plain sum, without the blocks, padding and batches that train."""
-    network, loss = form.network, form.loss
-    assert network is not None and loss is not None
-    X = np.concatenate([block[:, 1:] for _, block in design.blocks()])
-    X, labels, shares = (each.astype(form.dtype) for each in (X, design.y, design.shares))
-
-    def function(weights: Array) -> Array:
-        scores = network.scores(weights, jnp.asarray(X))
-        return shares @ loss.values(scores, jnp.asarray(labels))
-
-    return ObjectiveProblem(replace(form, function=function), start)

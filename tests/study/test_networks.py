@@ -169,6 +169,15 @@ def test_the_checks_pass_a_right_gradient_and_catch_a_wrong_one():
     assert [each.ok for each in check_study(study, (X, XOR))] == [True, False]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_kinks_and_rows_that_cancel_raise_no_false_alarm(dtype):
+    model = {"network": {"use": "mlp", "hidden": [[3, 3]], "activation": "relu"}}
+    config = {"model": model, "dtype": dtype, "methods": [{"use": "gd", "learning_rate": 0.5}]}
+    (section,) = check_study(load_study(config), (X[:39], LABELS["softmax"][:39]))
+    assert section.ok
+
+
 def own(scores, init=LINEAR.init):
     return {"network": gdlab.Network(init, scores)}
 
