@@ -142,9 +142,9 @@ class FlatNetwork:
 
         return max(kept(3) - kept(2) - self.features, self.outputs)
 
-    def shapes(self, rows: int, dtype: Any = float) -> tuple[Any, Any]:
+    def shapes(self, rows: int) -> tuple[Any, Any]:
         """Of the weights, and of so many rows."""
-        shaped = partial(jax.ShapeDtypeStruct, dtype=dtype)
+        shaped = partial(jax.ShapeDtypeStruct, dtype=jnp.result_type(float))
         return shaped((self.size,)), shaped((rows, self.features))
 
     def start(self, seed: Any) -> Array:
@@ -194,7 +194,7 @@ def _is_trained(leaf: Any) -> bool:
 def _kept(path: str, leaf: Any) -> Any:
     is_array = isinstance(leaf, Array | np.ndarray | np.generic)
     if isinstance(leaf, float) or (is_array and jnp.issubdtype(leaf.dtype, jnp.floating)):
-        return jax.ShapeDtypeStruct(np.shape(leaf), float)
+        return jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(float))
     if isinstance(leaf, jax.core.Tracer):
         advice = "Make it of floats, or let `scores` close over it."
         raise InputError(f"{path!r} is of {leaf.dtype}, so cannot be trained. {advice}", KEY)
