@@ -125,7 +125,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         self.coef_ = weights[:, -X.shape[1] :]
         self.intercept_ = weights[:, 0] if self.fit_intercept else np.zeros(len(weights))
         self.loss_history_ = fit.record.curve("objective").copy()
-        self.n_iter_ = len(self.loss_history_) - 1
+        self.n_iter_ = -(-int(fit.record.step[-1]) // resolved.epoch)
         return self
 
     @property

@@ -1,7 +1,7 @@
 """The Frank-Wolfe method, which stays in a set without projecting onto it."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from gdlab.errors import InputError
 from gdlab.methods import needs
@@ -38,8 +38,6 @@ def frank_wolfe(learning_rate: Rate) -> Method:
         constraint, rate = turn.problem.constraint, jnp.minimum(turn.rate(learning_rate), 1)
         assert constraint is not None and constraint.vertex is not None
         vertex = constraint.vertex(turn.gradient, **constraint.numbers)
-        # A step shorter than 1 would not bring a start outside the set into it.
-        weights = lax.cond(turn.t == 0, turn.problem.project, lambda same: same, turn.weights)
-        return Step(weights + rate * (vertex - weights))
+        return Step(turn.weights + rate * (vertex - turn.weights))
 
     return Method(init, step, takes_l1=True, random=False, splits_rows=True)

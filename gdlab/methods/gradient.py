@@ -31,7 +31,7 @@ def gd(
         learning_rate: η, as a number or a function of the step t.
         momentum: β, likewise. With `nesterov` the default is t/(t + 3).
         nesterov: Whether to take g after adding the momentum.
-        line_search: "armijo" halves η until the objective falls enough.
+        line_search: "armijo" halves η until the objective falls enough, and reports `step_size`.
         average: Reports the mean of the iterates: all if True, or those after this step.
 
     >>> result = gdlab.train(problem, gd(1.0, momentum=0.5), steps=100)
@@ -67,7 +67,8 @@ def gd(
         found = backtrack(turn, jnp.minimum(rate, longest))
         # Acceleration is proved only for step sizes that never grow.
         longest = jnp.where(found.clear & (not nesterov), 2 * found.rate, found.rate)
-        return Step(found.weights, (previous, longest), found.trials * turn.share)
+        told = {"step_size": found.rate}
+        return Step(found.weights, (previous, longest), found.trials * turn.share, told)
 
     method = Method(init, step, takes_l1=True, random=False, splits_rows=True)
     return method if average is False else averaged(method, 0 if average is True else average)

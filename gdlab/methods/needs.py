@@ -10,6 +10,8 @@ from gdlab.errors import InputError
 from gdlab.methods.base import Turn
 from gdlab.model.problem import Problem
 
+TO_TAKE_PROX = "One of your own applies `problem.prox`, and says so with `takes_l1=True`."
+
 
 def all_rows(turn: Turn, what: str) -> None:
     if turn.rows is not None:
@@ -45,7 +47,7 @@ def smooth_loss(problem: Problem, what: str) -> None:
 
 def no_constraint(problem: Problem, what: str) -> None:
     if problem.constraint is not None:
-        advice = "Use gd, sgd, svrg, saga or frank_wolfe."
+        advice = f"Use a proximal method, such as gd or saga. {TO_TAKE_PROX}"
         raise InputError(f"{what} cannot keep to model.constraint. {advice}", "use")
 
 
@@ -85,7 +87,8 @@ def _within(settings: dict[str, Any], allows: Callable[[Any], bool], wanted: str
     numbers(**settings)
     for key, value in settings.items():
         if callable(value) or (isinstance(value, Real) and not allows(value)):
-            raise InputError(f"expected {wanted}, not {value!r}.", key)
+            found = "a schedule" if callable(value) else repr(value)
+            raise InputError(f"expected {wanted}, not {found}.", key)
 
 
 def switches(**settings: Any) -> None:

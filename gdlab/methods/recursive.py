@@ -33,7 +33,7 @@ def sarah(learning_rate: Rate, inner_steps: Array | float | None = None) -> Meth
     >>> round(float(result.curves["objective"][-1]), 3)
     0.539
     """
-    needs.numbers(inner_steps=inner_steps)
+    needs.positive(inner_steps=inner_steps)
 
     def init(weights: Array, problem: Problem) -> Estimate:
         needs.data(problem, "this method")

@@ -34,7 +34,7 @@ def svrg(learning_rate: Rate, inner_steps: Array | float | None = None) -> Metho
     >>> round(float(result.curves["objective"][-1]), 3)
     0.539
     """
-    needs.numbers(inner_steps=inner_steps)
+    needs.not_negative(inner_steps=inner_steps)
 
     def init(weights: Array, problem: Problem) -> SvrgState:
         needs.data(problem, "svrg")

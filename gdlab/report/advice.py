@@ -128,7 +128,7 @@ def _remedies(ranking: Ranking, index: int) -> str:
     if run["status"] in ("converged", "no_minimiser"):
         remedies.append("a smaller tolerance")
     elif moving and run["status"] != "stalled":
-        remedies.append("more steps" if "steps" in written else "more epochs")
+        remedies.append(f"more {next((x for x in BUDGET_KEYS if x in written), 'epochs')}")
     # A rise that is small beside the gap is not what keeps the run from the optimum.
     if (changes > 0.01 * run["gap"]).any() and failures.takes_rate(ranking, index):
         remedies.append("a smaller or decaying learning_rate, since the objective goes up and down")

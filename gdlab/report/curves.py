@@ -22,6 +22,8 @@ from gdlab.results.selection import MAX_COMPARED, Ranking
 from gdlab.results.store import Stored
 
 MAX_NAMED = 21
+# These fall towards 0, so they always get a log scale.
+VANISHING = ("gap", "grad_norm", "relative_gap", "squared_distance")
 
 
 def plot(stored: Stored, x: str, y: str, best: bool, ax: Axes | None) -> Axes:
@@ -139,7 +141,14 @@ def draw(
             bounds += _draw_bound(ax, ranking, index, band, look["color"], limits)
     ax.set_xlabel(style.NAMES.get(x, x))
     for column, had, kept in (y, settings.index, with_y), (x, with_y, bands):
-        if absent := [legend_text(ranking, i, problem) for i in had if i not in kept]:
+        drawn = {ranking.series[i] for i in kept}
+        # A method that is missing altogether needs only its name.
+        missing = (
+            legend_text(ranking, i, problem) if ranking.series[i] in drawn else ranking.series[i]
+            for i in had
+            if i not in kept
+        )
+        if absent := list(dict.fromkeys(missing)):
             text = f"not drawn, with no {column}: {words.listed(absent, 2, counted=True)}"
             bounds.append((Line2D([], [], linestyle="none"), text))
     return [*list(entries.values())[:MAX_NAMED], *bounds]
@@ -192,13 +201,13 @@ def scale_y(
     values = np.concatenate([part for band in bands for part in (band.low, band.median, band.high)])
     values = values[np.abs(values) < WORST * 1e-30]
     positive = values[values > 0]
-    if y in ("gap", "grad_norm") and len(positive):
+    if y in VANISHING and len(positive):
         floor = floor if y == "gap" else 0.0
         values = values.clip(floor or positive.min())
     low, high = (values.min(), min(values.max(), cap)) if len(values) else (0.0, 1.0)
     high = max(low, high)
     ax.set_ylabel(style.NAMES.get(y, y))
-    if low > 0 and y not in MAXIMISED and (y in ("gap", "grad_norm") or high > 10 * low):
+    if low > 0 and y not in MAXIMISED and (y in VANISHING or high > 10 * low):
         margin = max((high / low) ** 0.05, 1.05)
         ax.set_yscale("log")
         ax.set_ylim(low / margin, high * margin)

@@ -7,11 +7,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from gdlab.report import curves, style
-from gdlab.report.bands import Band, final_band
+from gdlab.report.bands import WORST, Band, final_band
 from gdlab.report.style import Entry, Picture
 from gdlab.results import labels
 from gdlab.results.conventions import PENALTY_KEY
-from gdlab.results.scoring import ACROSS_PROBLEMS
+from gdlab.results.convergence import CLOCKS
+from gdlab.results.scoring import ACROSS_PROBLEMS, time_needed
 from gdlab.results.selection import Ranking
 
 RATE_KEYS = ("learning_rate", "learning_rate.init_value", "learning_rate.peak_value")
@@ -20,7 +21,7 @@ MAX_MARKED = 40
 
 def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     """One problem's final gap against step size, with other settings at the method's best."""
-    y, lines = curves.progress_column(ranking, settings), {}
+    y, scored, lines = *_outcome(ranking, settings), {}
     settings, left_out = settings[~settings["partial"]], []
     for index in ranking.best_of(settings).index[: curves.MAX_NAMED]:
         for key in RATE_KEYS:
@@ -35,10 +36,10 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         return
     ax = style.axes()
     ax.set_xscale("log")
-    bands = {index: final_band(ranking.runs, rates, y) for index, rates in lines.items()}
+    bands = {index: final_band(scored, rates, y) for index, rates in lines.items()}
     runs = ranking.runs[ranking.runs["setting"].isin(settings.index)]
     start = ranking.stored.rows("curves", runs["run_id"][:1])[y].head(1).abs().max()
-    cap = 1e3 * start if start > 0 else np.inf
+    cap = 1e3 * start if start > 0 and y not in CLOCKS else np.inf
     limits = curves.scale_y(ax, y, list(bands.values()), curves.gap_floor(runs), cap)
     entries: list[Entry] = []
     fates = {"x": settings["diverged"], "^": settings["worsened"]}
@@ -64,10 +65,18 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
         (key_mark,) = ax.plot([], [], mark, color=style.GREY, ms=5, mfc="white")
         entries.append((key_mark, "diverged" if mark == "x" else "ended above its start"))
     entries += _mark_smoothness(ax, runs)
-    name = style.NAMES.get(y, y)
-    ax.set(xlabel="step size", ylabel=f"final {name}")
+    name = (
+        f"{y} needed".replace("step ", "steps ")
+        if y in CLOCKS
+        else f"final {style.NAMES.get(y, y)}"
+    )
+    ax.set(xlabel="step size", ylabel=name)
     ax.grid(True)
-    caption = f"Final {name} against step size, with each method's other settings at their best."
+    caption = (
+        f"{name.capitalize()} against step size, with each method's other settings at their best."
+    )
+    if y in CLOCKS:
+        caption += " A line leaves by the top where runs never arrived."
     if settings["runs"].max() > 1:
         caption += " Lines are medians, and bands run from 10% to 90%."
     if "x" in used:
@@ -79,6 +88,15 @@ def step_size(ranking: Ranking, settings: pd.DataFrame) -> Iterator[Picture]:
     yield style.picture(
         "step_size", caption, ax, entries, ranking.names.problem_label(next(iter(lines)))
     )
+
+
+def _outcome(ranking: Ranking, settings: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    """The column to draw, and the runs that have it. In a race that is the time to arrive."""
+    select = settings["select"].iloc[0]
+    if select not in CLOCKS or not settings["reached"].any():
+        return curves.progress_column(ranking, settings), ranking.runs
+    needed = time_needed(ranking.runs, ranking.progress, select)
+    return select, ranking.runs.assign(**{select: needed.clip(upper=WORST)})
 
 
 def _is_hidden(index: int, bands: dict[int, Band], limits: tuple[float, float]) -> bool:

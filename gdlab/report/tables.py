@@ -7,6 +7,7 @@ import pandas as pd
 
 from gdlab import words
 from gdlab.results import labels
+from gdlab.results.convergence import CLOCKS
 from gdlab.results.scoring import HELD_OUT
 from gdlab.results.selection import Ranking
 
@@ -48,7 +49,12 @@ def best_settings(ranking: Ranking) -> pd.DataFrame:
         measures["passes_to_optimum"] = solved["arrival"]
     # Within the optimum's own error, a smaller gap would show a lead that is only rounding.
     measures["gap"] = best["gap"].mask(best["gap"].between(0, best["error"]), 0.0)
-    names = [name for name in dict.fromkeys([*SHOWN, *best["select"]]) if name in measures]
+    # In a race, what a run spent without arriving would read as its time.
+    races = best["select"][best["select"].isin(CLOCKS)]
+    for clock in races.unique():
+        measures[clock] = best[clock].mask((best["select"] == clock) & (best["needed"] == np.inf))
+    limited = ["grad_norm"] * any("tolerance.grad_norm" in ranking.written[i] for i in races.index)
+    names = [x for x in dict.fromkeys([*SHOWN, *limited, *best["select"]]) if x in measures]
     texts = {
         "data": [ranking.names.data[i] for i in best.index],
         "method": best["series"],
@@ -58,7 +64,7 @@ def best_settings(ranking: Ranking) -> pd.DataFrame:
         del texts["data"]
     # A mean that left the diverged runs out would flatter the setting.
     sound = measures[names].dropna(axis=1, how="all").mask(best["diverged"] > 0, np.nan, axis=0)
-    counts = best[["runs", "diverged", "setting_id"]]
+    counts = best[["runs", *["reached"] * bool(len(races)), "diverged", "setting_id"]]
     parts = [pd.DataFrame(texts, best.index), best["learning_rate"], sound, counts]
     return pd.concat(parts, axis=1).reset_index(drop=True)
 

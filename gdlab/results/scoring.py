@@ -29,11 +29,11 @@ def means(
     worse = runs["objective"] > start + 1e-5 * start.abs()  # past float32's rounding
     names = [name for name in dict.fromkeys([*CLOCKS, *FIXED_MEASURES, select]) if name in runs]
     values = {name: runs[name].to_numpy(float) for name in names}
-    # A run that neither met its tolerance nor reached the optimum has no time to be ranked by.
-    met = runs["status"].isin(["converged", "no_minimiser"])
-    clock = select if select in CLOCKS and select in runs else "passes"
+    needed = time_needed(
+        runs, progress, select if select in CLOCKS and select in runs else "passes"
+    )
     values |= {
-        "needed": runs[clock].where(met, progress[clock].fillna(np.inf)),
+        "needed": needed,
         "arrival": progress["passes"].fillna(np.inf),
         "approach": progress["approach"],
         "error": progress["error"],
@@ -41,6 +41,7 @@ def means(
     counts = {
         "runs": True,
         "diverged": diverged,
+        "reached": np.isfinite(needed),
         "interrupted": runs["status"] == "interrupted",
         "worsened": worse & aiming & ~diverged,
     }
@@ -53,6 +54,14 @@ def means(
     }
     parts = [table, pd.DataFrame(counts).groupby(setting).sum(), pd.DataFrame(others)]
     return pd.concat(parts, axis=1).reset_index(drop=True)
+
+
+def time_needed(runs: pd.DataFrame, progress: pd.DataFrame, clock: str) -> pd.Series:
+    """To meet the tolerance or reach the optimum. It is infinite for a run that did neither."""
+    met = runs["status"].isin(["converged", "no_minimiser"])
+    if "tolerance.gap" in runs:  # a run may have stopped for another reason, short of that
+        met &= ~(runs["gap"] > runs["tolerance.gap"] + runs["optimum_error"])
+    return runs[clock].where(met, progress[clock].fillna(np.inf))
 
 
 def scored(table: pd.DataFrame, written: list[dict[str, Any]], select: str | None) -> pd.DataFrame:

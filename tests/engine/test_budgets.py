@@ -103,6 +103,7 @@ def test_a_loose_gap_is_no_stall(method):
         ({"passes": -1}, "passes: "),
         ({"passes": 1e12}, "passes: .*at most"),
         ({"passes": 3, "epochs": 3}, "passes: give epochs or passes"),
+        ({"tolerance": {"gap": 1e-12}, "dtype": "float32"}, "tolerance.gap: .*known only to"),
         ({"tolerance": {"gap": -1}}, "tolerance.gap: "),
         ({"tolerance": {"gap": 1}, "model": {"loss": "squared"}}, "tolerance.gap: .*the optimum"),
     ],

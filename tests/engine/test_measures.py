@@ -122,3 +122,13 @@ def test_the_published_values_on_heart_scale(public_data):
 def test_a_measure_that_cannot_be_had_is_refused(config, words):
     with pytest.raises(gdlab.InputError, match=f"measures: .*{words}"):
         gdlab.run({"data": {"use": "logistic"}, "methods": [GD]} | config)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow_after_first
+def test_under_l1_alone_the_distance_needs_independent_columns(classes):
+    X, y = plain.sample(classes=classes)
+    config = {"model": {"l1": 0.01}, "measures": ["squared_distance"], "methods": ["newton"]}
+    assert gdlab.run(config, (X, y)).runs["squared_distance"][0] < 1e-12
+    with pytest.raises(gdlab.InputError, match="may have many"):
+        gdlab.run(config, (np.c_[X, -X[:, 0]], y))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse
 from scipy.special import expit
 
 import gdlab
@@ -16,6 +16,7 @@ from gdlab.config.study import load_study
 from gdlab.engine import hosts
 from gdlab.study.outside import of_scipy, resolving
 from gdlab.study.preview import dry_run
+from tests import plain
 
 SKLEARN, SCIPY = ([f"{key}.{name}" for name in own] for key, own in LIBRARY_SOLVERS.items())
 WITH_INTERCEPT = [use for use in SKLEARN + SCIPY if use != "sklearn.liblinear"]
@@ -311,3 +312,21 @@ def test_a_dry_run_of_the_shipped_config():
 def test_check_works_on_a_study_of_solvers():
     (section,) = check_study(load_study({"methods": [{"use": "scipy.CG"}]}), (X, Y))
     assert section.checks and all(check.ok for check in section.checks)
+
+
+@pytest.mark.slow
+def test_your_own_solver_is_told_of_a_constraint():
+    X, y = plain.sample()
+
+    @gdlab.Solver
+    def bounded(X, y, budget, constraint):
+        bounds = [(-constraint["radius"], constraint["radius"])] * X.shape[1]
+        options = {"maxiter": budget, "ftol": 0, "gtol": 1e-12}
+        given = plain.objective, np.zeros(X.shape[1]), (X, y), "L-BFGS-B", plain.gradient
+        return optimize.minimize(*given, bounds=bounds, options=options).x
+
+    model = {"intercept": False, "constraint": {"use": "box", "radius": "6/n"}}
+    runs = gdlab.run({"model": model, "methods": [{"use": bounded}]}, (X, y)).runs
+    assert runs["gap"][0] < 1e-10
+    with pytest.raises(gdlab.InputError, match="needs a parameter `constraint`"):
+        gdlab.run({"model": model, "methods": ["scipy.L-BFGS-B"]}, (X, y))

@@ -100,6 +100,16 @@ FAMILIES = {
     "least squares": posed(scripts.sgd, {"loss": "least_squares"}, problem=problems.LeastSquares),
     "l2 ball": posed(problems.in_l2_ball, in_a("l2_ball")),
     "l1 ball": posed(problems.in_l1_ball, in_a("l1_ball")),
+    "network": Family(
+        "gd",
+        problems.on_network,
+        0.2,
+        ("32", "all"),
+        cost=4,
+        model={"network": {"use": "mlp", "hidden": problems.HIDDEN}, "init": None},
+        sweeps=("1 run", "8 × 5"),
+        problem=problems.Network,
+    ),
     "importance": Family(
         "saga",
         problems.by_importance,

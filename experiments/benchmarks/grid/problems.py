@@ -9,7 +9,7 @@ from jax import Array
 
 from experiments.benchmarks.grid.scripts import Run, saga
 
-STRENGTH, RADIUS = 0.1, 3.0
+STRENGTH, RADIUS, HIDDEN = 0.1, 3.0, 16
 
 
 class Nonconvex(Run):
@@ -26,6 +26,34 @@ class LeastSquares(Run):
     def measures(self, w: Array) -> Array:
         value, gradient = jax.value_and_grad(self.objective)(w)
         return jnp.stack([value, jnp.linalg.norm(gradient)])
+
+
+class Network(Run):
+    def scores(self, layers: Any, X: Array) -> Array:
+        (first, bias), (second, offset) = layers
+        return (jnp.tanh(X[:, 1:] @ first + bias) @ second + offset)[:, 0]
+
+    def objective(self, w: Any, rows: Any = None) -> Array:
+        X, y = (self.X, self.y) if rows is None else (self.X[rows], self.y[rows])
+        losses = optax.sigmoid_binary_cross_entropy(self.scores(w, X), y)
+        return losses.mean() + self.l2 / 2 * optax.tree.norm(w, squared=True)
+
+    def measures(self, w: Any) -> Array:
+        value, gradient = jax.value_and_grad(self.objective)(w)
+        accuracy = ((self.scores(w, self.X) > 0) == self.y).mean()
+        return jnp.stack([value, optax.tree.norm(gradient), accuracy])
+
+
+def on_network(run: Run, w: Array) -> Any:
+    def layer(key: Array, inputs: int, units: int) -> Any:
+        kernel = jax.random.normal(key, (inputs, units), "f4") / inputs**0.5
+        return kernel.astype(w.dtype), jnp.zeros(units)
+
+    def step(state: Any, t: Array, rows: Any) -> Any:
+        return (optax.tree.add_scale(state[0], -run.rate, run.gradient(state[0], rows)),)
+
+    first, second = jax.random.split(jax.random.key(run.seed))
+    return ((layer(first, len(w) - 1, HIDDEN), layer(second, HIDDEN, 1)),), step
 
 
 def _projected(project: Any, run: Run, w: Array) -> Any:

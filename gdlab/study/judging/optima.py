@@ -14,6 +14,7 @@ from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
 from gdlab.optimum.solving import SEPARABLE, solve
+from gdlab.optimum.uniqueness import knows_every_minimiser
 from gdlab.results import store
 from gdlab.results.conventions import OTHER_AIMS
 from gdlab.study import conditioning
@@ -59,9 +60,7 @@ class Optima:
         for resolved, (what, key) in ({} if stop.is_set() else needs).items():
             if resolved not in found:
                 raise InputError(f"{what} needs the optimum, but {self._why_not(resolved)}", key)
-            if key == "measures" and found[resolved].minimiser is None:
-                why = "none is known for this problem. Add a penalty, such as `l2: L/1000`."
-                raise InputError(f"{what} needs a minimiser, and {why}", key)
+            _check_serves(resolved, found[resolved])
         # Every host must stop its runs at the same step, whatever its own rounding.
         values = hosts.gather("optima", [each.value for each in found.values()])[0]
         return {
@@ -202,6 +201,18 @@ def _need_of(resolved: Resolved, method_needs_it: bool) -> tuple[str, str] | Non
     if "gap" in resolved.tolerance:
         return "a tolerance on the gap", "tolerance.gap"
     return (method.use, f"{method.key}.use") if method_needs_it else None
+
+
+def _check_serves(resolved: Resolved, optimum: Optimum) -> None:
+    question = question_of(resolved)
+    assert question is not None
+    asked = "squared_distance" in (resolved.setting.measures or ())
+    if asked and not knows_every_minimiser(question, optimum):
+        why = "this problem has none, or may have many. Add a penalty, such as `l2: L/1000`."
+        raise InputError(f"squared_distance needs a minimiser, and {why}", "measures")
+    if resolved.tolerance.get("gap", np.inf) < (error := optimum_error(resolved, optimum)):
+        known = f"in {resolved.setting.dtype}, this problem's gap is known only to {error:.2g}"
+        raise InputError(f"{known}, so rounding could meet a smaller limit.", "tolerance.gap")
 
 
 def _seconds_allowed() -> float:

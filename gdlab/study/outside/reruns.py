@@ -92,7 +92,7 @@ class Reruns:
         own, seed = self.resolved, self.tile.first.seed
         assert own.case is not None and own.solver is not None
         self._solver, self._rows = own.solver, task.PlainRows(own.case.design, own.form.dtype)
-        facts = task.facts_of(own.setting.model, own.case.design, own.l2, own.l1)
+        facts = task.facts_of(own.setting.model, own.posed)
         facts |= {"start": self._rows.from_trained(own.start(seed)), "seed": seed}
         self._asked = {name: facts[name] for name in task.asked_by(own.solver)}
 

@@ -82,11 +82,10 @@ def _of_library(use: str, posed: Posed) -> tuple[Callable[..., Any], list[str]]:
 
 
 def _check_hears_all(function: Callable[..., Any], setting: Setting, posed: Posed) -> None:
-    assert posed.case is not None
-    l2, l1 = posed.columns["l2"], posed.columns["l1"]
-    facts = task.facts_of(setting.model, posed.case.design, l2, l1)
+    facts = task.facts_of(setting.model, posed)
     for name, what in task.unheard(facts, task.asked_by(function)).items():
-        advice = f" To be told, it needs a parameter `{name}`." * bool(setting.method.function)
+        whose = "it" if setting.method.function else "a gdlab.Solver of your own"
+        advice = f" To be told, {whose} needs a parameter `{name}`."
         raise InputError(f"{setting.method.use} cannot take {what}.{advice}")
 
 

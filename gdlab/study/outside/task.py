@@ -10,9 +10,20 @@ from scipy import sparse
 from gdlab.config.settings import ModelSpec
 from gdlab.errors import InputError
 from gdlab.model.design import Design
+from gdlab.study.posing import Posed
 
 # Any other key under `model` is refused once it is set, so that a new one is never ignored.
-TRANSLATED = ("loss", "l2", "l1", "intercept", "reduction", "init")
+TRANSLATED = (
+    "loss",
+    "l2",
+    "l1",
+    "intercept",
+    "reduction",
+    "init",
+    "penalty",
+    "constraint",
+    "convex",
+)
 # What a solver may ask for by name. One that does not ask is taken to assume this value.
 ASSUMED: dict[str, Any] = {
     "loss": "cross_entropy",
@@ -23,12 +34,16 @@ ASSUMED: dict[str, Any] = {
     "classes": 2,
     "row_weights": None,
     "start": None,
+    "penalty": None,
+    "constraint": None,
 }
 OFFERED = (*ASSUMED, "seed")
 _IN_WORDS = {
     "classes": "more than two classes",
     "row_weights": "row weights",
     "start": "model.init",
+    "penalty": "model.penalty",
+    "constraint": "model.constraint",
 }
 
 
@@ -45,17 +60,28 @@ def check_model(model: ModelSpec) -> None:
         raise InputError("an outside solver cannot be told of your own model.loss.")
 
 
-def facts_of(model: ModelSpec, design: Design, l2: float, l1: float) -> dict[str, Any]:
+def facts_of(model: ModelSpec, posed: Posed) -> dict[str, Any]:
     """The values for `ASSUMED`. `start` is as the config has it, until a run's seed settles it."""
+    assert posed.case is not None
+    design = posed.case.design
+
+    def as_written(key: str) -> dict[str, Any] | None:
+        if (call := getattr(model, key)) is None:
+            return None
+        use = call.function if isinstance(call.function, str) else call.function.load()
+        return {"use": use, **posed.penalties[key].numbers}
+
     return {
         "loss": model.loss,
-        "l2": l2,
-        "l1": l1,
+        "l2": posed.columns["l2"],
+        "l1": posed.columns["l1"],
         "intercept": design.intercept,
         "reduction": design.reduction,
         "classes": max(design.classes, 2),
         "row_weights": design.row_weights,
         "start": None if model.init == "zeros" else model.init,
+        "penalty": as_written("penalty"),
+        "constraint": as_written("constraint"),
     }
 
 
