@@ -1,5 +1,6 @@
 """The compiled programs of a tile. Each device runs them on its own part of the arrays."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from gdlab.engine.programs import Jit
 from gdlab.engine.progress import Batches, Ending, Progress
 from gdlab.engine.sweep import RunNumbers, Sweep
 from gdlab.engine.tiles import Tile
+from gdlab.model.features.dense import Dense
 from gdlab.model.hints import NEEDS_HINT, cpu_options
 from gdlab.model.problem import Problem
 
@@ -63,6 +65,7 @@ def tile_programs(
         streams = streams._replace(progress=streams.progress._replace(state=state))
         # `enter` drops axes of length one, and `restore` puts them back.
         data, batches, numbers, progress, ending = grid.enter(group.set_up(data), *streams)
+        data = _for_one_run(data) if grid.rank == 0 and group.batch_size is None else data
         batches = batches and batches._replace(first_step=start)
         sweep = Sweep(group.build, grid, data, numbers, batches, small_steps)
         after = loop.to_the_stop(sweep, clock, LoopState.at(start, progress, ending, clock))
@@ -71,6 +74,13 @@ def tile_programs(
     sums_rows = group.own_code and group.batch_size is not None and not group.form.sparse
     options = cpu_options(small_steps, runs * group.form.sparse, sums_rows)
     return placement.spread(first_states), placement.spread(train_tile, options)
+
+
+def _for_one_run(data: Problem) -> Problem:
+    rows = data.rows
+    if rows is None or data.network or not isinstance(rows.features, Dense):
+        return data
+    return replace(data, rows=replace(rows, features=rows.features.for_one_run()))
 
 
 def _has_small_steps(tile: Tile) -> bool:

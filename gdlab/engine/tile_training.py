@@ -22,7 +22,8 @@ from gdlab.system.blas import one_blas_thread
 
 SECONDS_PER_CALL = 0.25
 MOST_GROWTH = 32
-SNAPSHOT_BYTES = 32 << 20
+# Larger buffers are fresh memory from the system at each call, which costs more than filling them.
+SNAPSHOT_BYTES = 4 << 20
 MOST_SNAPSHOTS = 4096
 MOST_ROW_NUMBERS = 1 << 22
 MOST_BATCHES = 1 << 17

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from gdlab.methods import needs
 from gdlab.methods.base import Method, Rate, Step, Turn, no_state
@@ -56,8 +56,10 @@ def clipped_sgd(learning_rate: Rate, threshold: Array | float = 1.0) -> Method:
     needs.positive(threshold=threshold)
 
     def step(state: None, turn: Turn) -> Step:
-        length = norm(turn.gradient)
-        kept = _ratio(threshold, length, length > threshold, 1)
+        # In these units the squares of a huge gradient do not overflow. `norm` would be slower.
+        unit = float(jnp.finfo(turn.weights.dtype).tiny) ** 0.25
+        scaled = turn.gradient * (unit / threshold)
+        kept = unit * lax.rsqrt(jnp.maximum(jnp.vdot(scaled, scaled), unit**2))
         return _descend(turn, turn.rate(learning_rate) * kept)
 
     return Method(no_state, step, takes_l1=True, random=False, splits_rows=True, batch_size=1)

@@ -146,8 +146,11 @@ class Iterate(NamedTuple):
 
 def change_since(earlier: Array, turn: Turn) -> Array:
     """Of the loss's gradient on the batch. A network's does not follow from slopes alone."""
-    loss = turn.batch.keeping()
-    return loss.gradient(turn.weights) - loss.gradient(earlier)
+    loss, rows = turn.batch.keeping(), turn.batch.rows
+    if loss.network is not None or rows is None:
+        return loss.gradient(turn.weights) - loss.gradient(earlier)
+    now, then = Iterate().slopes(turn, earlier)
+    return rows.features.transposed_times(rows.weigh(now - then))
 
 
 def descended(turn: Turn, rate: Array | float, estimate: Array) -> Array:

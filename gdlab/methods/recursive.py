@@ -8,15 +8,15 @@ from jax import Array
 
 from gdlab.methods import coins, needs
 from gdlab.methods.base import Method, Rate, Step, Turn
-from gdlab.methods.lazy import Iterate, change_since, descended
+from gdlab.methods.lazy import Iterate, change_since, descended, is_lazy
 from gdlab.model.hints import never
 from gdlab.model.problem import Problem
 
 
 class Estimate(NamedTuple):
     iterate: Iterate  # its mean is the estimate of the loss's gradient
-    # The batch's scores at the previous weights. Taken a step ahead, they spare keeping those.
-    scores: Array  # for a network, those weights themselves
+    # The previous weights. A lazy step keeps only the batch's scores at them, taken a step ahead.
+    previous: Array
     age: Array  # the steps since the estimate was exact
 
 
@@ -39,19 +39,19 @@ def sarah(learning_rate: Rate, inner_steps: Array | float | None = None) -> Meth
         needs.data(problem, "this method")
         scores = jnp.zeros_like(weights, shape=(problem.batch_size, *weights.shape[1:]))
         iterate = Iterate.of(weights, problem, jnp.zeros_like(weights))
-        return Estimate(iterate, weights if problem.network else scores, jnp.zeros((), int))
+        return Estimate(iterate, scores if is_lazy(problem) else weights, jnp.zeros((), int))
 
     def step(state: Estimate, turn: Turn) -> Step:
         iterate, rows, loss = state.iterate, turn.batch.rows, turn.batch.loss
         assert rows is not None and loss is not None and turn.next_rows is not None
-        if turn.problem.network is not None:
-            mean = iterate.mean + jnp.where(state.age == 0, 0, change_since(state.scores, turn))
+        if not is_lazy(turn.problem):
+            mean = iterate.mean + jnp.where(state.age == 0, 0, change_since(state.previous, turn))
             after = Estimate(Iterate(mean), turn.weights, state.age + 1)
             return Step(descended(turn, turn.rate(learning_rate), mean), after, turn.share)
         (ahead,) = iterate.scores(replace(turn, batch=turn.problem.batch(turn.next_rows, 1)))
         # Waiting for those scores lets XLA write the weights in place, rather than to a copy.
         exact = (state.age == 0) | never(ahead)
-        now, then = iterate.slopes(turn)[0], loss.slopes(state.scores, rows.labels)
+        now, then = iterate.slopes(turn)[0], loss.slopes(state.previous, rows.labels)
         change = rows.weigh(jnp.where(exact, 0, now - then))
         stored, iterate = iterate.descend(turn, turn.rate(learning_rate), change, change)
         return Step(stored, Estimate(iterate, ahead, state.age + 1), turn.share)
@@ -107,4 +107,4 @@ def page(learning_rate: Rate, p: Array | float | None = None) -> Method:
 def _made_exact(stored: Array, state: Estimate, problem: Problem) -> tuple[Array, Estimate]:
     weights = state.iterate.weights(stored)
     iterate = Iterate.of(weights, problem, problem.keeping().gradient(weights))
-    return weights, Estimate(iterate, state.scores, jnp.zeros_like(state.age))
+    return weights, Estimate(iterate, state.previous, jnp.zeros_like(state.age))

@@ -159,6 +159,8 @@ def cpu_options(small_steps: bool, sparse_runs: int, sums_rows: bool = False) ->
     if libraries and sums_rows and not NEEDS_HINT:
         libraries += ",LIBRARY_FUSION_TYPE_REDUCE"  # twice as fast for such a step, from 0.12 on
     options: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": libraries}
+    # XLA stops at 256 bits even where the processor has more. One that has not ignores this.
+    options["xla_cpu_prefer_vector_width"] = 512
     if small_steps:
         # An operation that is shared among threads, however seldom it runs, breaks a kernel up.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

@@ -98,8 +98,8 @@ FAMILIES = {
         problem=problems.Nonconvex,
     ),
     "least squares": posed(scripts.sgd, {"loss": "least_squares"}, problem=problems.LeastSquares),
-    "l2 ball": posed(problems.in_l2_ball, in_a("l2_ball")),
-    "l1 ball": posed(problems.in_l1_ball, in_a("l1_ball")),
+    "l2 ball": posed(problems.projected, in_a("l2_ball"), problem=problems.InL2Ball),
+    "l1 ball": posed(problems.projected, in_a("l1_ball"), problem=problems.InL1Ball),
     "network": Family(
         "gd",
         problems.on_network,

@@ -56,19 +56,25 @@ def on_network(run: Run, w: Array) -> Any:
     return ((layer(first, len(w) - 1, HIDDEN), layer(second, HIDDEN, 1)),), step
 
 
-def _projected(project: Any, run: Run, w: Array) -> Any:
+class InL2Ball(Run):
+    project = staticmethod(optax.projections.projection_l2_ball)
+
+    def measures(self, w: Array) -> Array:
+        """Under a constraint, the length of a projected step takes the gradient's place."""
+        value, gradient = jax.value_and_grad(self.objective)(w)
+        move, accuracy = w - self.project(w - gradient, RADIUS), ((self.X @ w > 0) == self.y).mean()
+        return jnp.stack([value, jnp.linalg.norm(move), accuracy])
+
+
+class InL1Ball(InL2Ball):
+    project = staticmethod(optax.projections.projection_l1_ball)
+
+
+def projected(run: InL2Ball, w: Array) -> Any:
     def step(state: Any, t: Array, rows: Any) -> Any:
-        return (project(state[0] - run.rate * run.gradient(state[0], rows), RADIUS),)
+        return (run.project(state[0] - run.rate * run.gradient(state[0], rows), RADIUS),)
 
-    return (project(w, RADIUS),), step
-
-
-def in_l2_ball(run: Run, w: Array) -> Any:
-    return _projected(optax.projections.projection_l2_ball, run, w)
-
-
-def in_l1_ball(run: Run, w: Array) -> Any:
-    return _projected(optax.projections.projection_l1_ball, run, w)
+    return (run.project(w, RADIUS),), step
 
 
 def chances_of(X: Any) -> Any:

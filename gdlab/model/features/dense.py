@@ -8,6 +8,9 @@ from jax import Array, lax
 
 from gdlab.model.hints import at, computed_once, slice_of
 
+# So much of a matrix stays in a processor's last cache between two products with it.
+CACHED_BYTES = 8 << 20
+
 
 def take_rows(array: Array, rows: Array) -> Array:
     if rows.shape == (1,):
@@ -25,6 +28,11 @@ class Dense:
     @property
     def blocks(self) -> int:
         return len(self.matrix) // (self.block_rows or len(self.matrix))
+
+    def for_one_run(self) -> "Dense":
+        """In one block if the cache holds it all, since one run gains less than copying costs."""
+        cached = self.matrix.size * self.matrix.dtype.itemsize <= CACHED_BYTES
+        return Dense(self.matrix, len(self.matrix)) if cached else self
 
     def block(self, i: Array) -> "Dense":
         return Dense(at(self.matrix.reshape(self.blocks, -1, self.matrix.shape[1]), i))
