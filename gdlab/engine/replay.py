@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdlab.engine import nans
-from gdlab.engine.device_data import DeviceData
 from gdlab.engine.devices import fetch
 from gdlab.engine.loop import Clock
 from gdlab.engine.programs import Jit
@@ -16,18 +15,25 @@ from gdlab.engine.progress import RUNNING, Ending, Progress
 from gdlab.engine.tile_programs import Streams
 from gdlab.engine.tiles import Tile
 from gdlab.methods.seeding import is_typed_key
+from gdlab.model.problem import Problem
 
 
 def stop_at_nans(
-    tile: Tile, data: DeviceData, train_tile: Jit, times: tuple[Any, Clock], streams: Streams
+    tile: Tile,
+    on_host: Problem,
+    train_tile: Jit,
+    data: Problem,
+    times: tuple[Any, Clock],
+    streams: Streams,
+    state: Any,
 ) -> None:
-    """Raises at the line that spoils a run of the tile within this call, if any does."""
-    (start, clock), before = times, streams.progress
-    steps, stateless = range(start, clock.stop), before._replace(state=None)
+    """Raises at the line that spoils a run within a call with these arguments, if any does."""
+    (start, clock), before = times, streams.progress._replace(state=state)
+    steps = range(start, clock.stop)
 
     def until(stop: int) -> tuple[Progress, Ending]:
-        own = (start, clock._replace(stop=np.int64(stop))), streams._replace(progress=stateless)
-        return train_tile(data.on(tile.placement), *own, jax.tree.map(jnp.copy, before.state))[:2]
+        shorter = start, clock._replace(stop=np.int64(stop))
+        return train_tile(data, shorter, streams, jax.tree.map(jnp.copy, state))[:2]
 
     def spoilt_runs(stop: int) -> np.ndarray:
         return np.argwhere(_newly_spoilt(before, *until(stop)))
@@ -36,7 +42,7 @@ def stop_at_nans(
         return
     t = steps[bisect_left(steps, True, key=lambda t: len(spoilt_runs(t + 1)) > 0)]
     stream, run = spoilt_runs(t + 1)[0]
-    problem = tile.group.set_up(one_part(data.train, stream if tile.placement.stacked else ()))
+    problem = tile.group.set_up(one_part(on_host, stream if tile.placement.stacked else ()))
     batches = streams.batches and one_part(streams.batches, stream)._replace(first_step=steps.start)
     numbers, progress = one_part((streams.numbers, until(t)[0]), (stream, run))
     descent = numbers.descent(tile.group.build, problem, batches)

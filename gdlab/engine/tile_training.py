@@ -71,17 +71,14 @@ class TileTraining:
     @one_blas_thread()
     def _call(self, stop: int) -> tuple[np.ndarray, Snapshot]:
         """Runs `train_tile` up to this step. Returns where runs have stopped, and the snapshots."""
-        clock, progress = self._clock(stop), self.progress
-        streams = Streams(
-            self._batches(stop), self.numbers, progress._replace(state=None), self.ending
-        )
-        data, times = self.data.on(self.tile.placement), (np.int64(self.step), clock)
-        train_tile = self.programs.compiled_train_tile(data, times, streams, progress.state)
+        clock, state = self._clock(stop), self.progress.state
+        stateless = self.progress._replace(state=None)
+        streams = Streams(self._batches(stop), self.numbers, stateless, self.ending)
+        arguments = self.data.on(self.tile.placement), (np.int64(self.step), clock), streams, state
+        train_tile = self.programs.compiled_train_tile(*arguments)
         if nans.watched():
-            stop_at_nans(
-                self.tile, self.data, train_tile, times, streams._replace(progress=progress)
-            )
-        self.progress, self.ending, snapshots = train_tile(data, times, streams, progress.state)
+            stop_at_nans(self.tile, self.data.train, train_tile, *arguments)
+        self.progress, self.ending, snapshots = train_tile(*arguments)
         return fetch((self.ending.stopped_at, snapshots if stop > clock.records[0] else None))
 
     def _record(
@@ -99,9 +96,8 @@ class TileTraining:
         stop = min(start + self.pace, start + self._most_steps(), self.tile.total + 1)
         first = int(np.searchsorted(records, start))
         # A timed run ends its calls at recorded steps, so that the clock is read there.
-        beyond = first + (
-            int(records[first] == start) if self.tile.timed else self._most_snapshots()
-        )
+        count = int(records[first] == start) if self.tile.timed else self._most_snapshots()
+        beyond = first + count
         return min(stop, int(records[beyond])) if beyond < len(records) else stop
 
     def _clock(self, stop: int) -> Clock:

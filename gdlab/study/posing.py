@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdlab.config.arguments import check_penalty_arguments
-from gdlab.config.settings import (
-    Call,
-    ModelSpec,
-)
+from gdlab.config.settings import Call, ModelSpec
 from gdlab.engine.groups import Form
 from gdlab.engine.programs import Jit
 from gdlab.engine.sampling import normal_start
@@ -119,9 +116,8 @@ def _form(
             check_dense_size(*case.design.X.shape)
         network, digests = own.network(model.network, shape[0] - 1, classes)
         return Form((network.size,), dtype, loss=loss, network=network), code + digests
-    return Form(
-        shape, dtype, loss=loss, intercept=case.intercept and not model.penalize_intercept
-    ), code
+    spares_first = case.intercept and not model.penalize_intercept
+    return Form(shape, dtype, loss=loss, intercept=spares_first), code
 
 
 def _penalty(

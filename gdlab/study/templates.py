@@ -69,7 +69,9 @@ class Template:
         if self.code is None:
             return method
         parts: dict[str, Any] = {
-            name: partial(self.run, part) for name, part in vars(method).items() if callable(part)
+            name: partial(self.code.run, part)
+            for name, part in vars(method).items()
+            if callable(part)
         }
         return replace(method, **parts)
 

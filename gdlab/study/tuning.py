@@ -56,7 +56,7 @@ class Tuner:
         self, settings: Sequence[Setting], constants_of: Callable[[Setting], Constants]
     ) -> list[Setting]:
         """These settings, with a first grid in the place of each `tune`."""
-        first = []
+        first, self._open = [], []
         for setting in settings:
             if setting.method.learning_rate != "tune":
                 first.append(setting)

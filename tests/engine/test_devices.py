@@ -180,7 +180,7 @@ def as_if_on_a_gpu(monkeypatch):
         monkeypatch.setattr(tiles, "CACHED_NUMBERS", 1 << 40)
         monkeypatch.setattr(
             "gdlab.study.cases.choose_layout",
-            lambda design, dtype, _, count: choose(design, dtype, "gpu", count),
+            lambda design, dtype, _, *others: choose(design, dtype, "gpu", *others),
         )
         return texts
 

@@ -14,13 +14,13 @@ from gdlab.engine.tiles import Tile
 from gdlab.errors import InputError
 from gdlab.optimum.answers import Deadline, Optimum, OutOfTime, Question
 from gdlab.optimum.solving import SEPARABLE, solve
-from gdlab.optimum.uniqueness import knows_every_minimiser
 from gdlab.results import store
 from gdlab.results.conventions import OTHER_AIMS
 from gdlab.study import conditioning
 from gdlab.study.cases import Case
 from gdlab.study.judging import optimum_notes
 from gdlab.study.judging.gaps import Findings, findings_of, optimum_error, with_findings
+from gdlab.study.judging.needs import check_serves, need_of
 from gdlab.study.judging.questions import question_of, why_not_asked
 from gdlab.study.judging.stalls import Ends, Stops, least_value_near
 from gdlab.study.judging.unfinished_optima import UnfinishedOptima
@@ -46,21 +46,21 @@ class Optima:
         return self._optimum(resolved)
 
     def before_training(
-        self, tiles: Sequence[Tile[Run]], stop: threading.Event
+        self, tiles: Sequence[Tile[Run]], interrupt: threading.Event
     ) -> dict[Resolved, Optimum]:
         """The optimum of each setting that cannot be trained or measured without it."""
         needs = {
             twins[0].resolved: need
             for tile in tiles
             for twins in tile.twins
-            if (need := _need_of(twins[0].resolved, traits_of(tile.group).method.needs_optimum))
+            if (need := need_of(twins[0].resolved, traits_of(tile.group).method.needs_optimum))
         }
-        self._solve(needs, self._seconds, stop)
+        self._solve(needs, self._seconds, interrupt)
         found = {each: optimum for each in needs if (optimum := self._optimum(each))}
-        for resolved, (what, key) in ({} if stop.is_set() else needs).items():
+        for resolved, (what, key) in ({} if interrupt.is_set() else needs).items():
             if resolved not in found:
                 raise InputError(f"{what} needs the optimum, but {self._why_not(resolved)}", key)
-            _check_serves(resolved, found[resolved])
+            check_serves(resolved, found[resolved])
         # Every host must stop its runs at the same step, whatever its own rounding.
         values = hosts.gather("optima", [each.value for each in found.values()])[0]
         return {
@@ -74,7 +74,7 @@ class Optima:
         trained: store.Stored,
         earlier: store.Stored | None,
         training_seconds: float,
-        stop: threading.Event,
+        interrupt: threading.Event,
     ) -> store.Stored:
         """The runs just trained, and those of the earlier ones that lack a gap, with their gaps."""
         by_id, stored = {run.id: run for run in runs}, trained
@@ -89,7 +89,7 @@ class Optima:
             own = [by_id[run_id] for run_id in tables["runs"]["run_id"].tolist()]
             seconds = max(self._seconds, training_seconds) if self._gap else None
             tables = with_findings(
-                tables, self.findings(own, Ends.of_tables(tables), seconds, stop)
+                tables, self.findings(own, Ends.of_tables(tables), seconds, interrupt)
             )
         return store.Stored(tables, self.noted(trained.manifest, runs))
 
@@ -103,7 +103,7 @@ class Optima:
         return manifest | {"notes": notes}
 
     def findings(
-        self, runs: Sequence[Run], ends: Ends, seconds: float | None, stop: threading.Event
+        self, runs: Sequence[Run], ends: Ends, seconds: float | None, interrupt: threading.Event
     ) -> Findings:
         """Solves for the optima that these runs need, and judges where each ended."""
         numbered: dict[Resolved, int] = {}
@@ -115,9 +115,9 @@ class Optima:
         if not self._gap:
             asked = [each for i in np.unique(codes[stopped]) if _may_separate(each := settings[i])]
             asked += [settings[i] for i in np.unique(codes[stops.doubtful])]
-        self._solve(asked, seconds, stop)
+        self._solve(asked, seconds, interrupt)
         doubtful = [settings[i] for i in np.unique(codes[stops.doubtful])]
-        self._answer(map(_question_of_columns, doubtful), None, stop)
+        self._answer(map(_question_of_columns, doubtful), None, interrupt)
         optima = {each: self._optimum(each) for each in settings}
         wanted = set(asked)
         notes = [self._note(each) if each in wanted else "" for each in settings]
@@ -135,19 +135,22 @@ class Optima:
         return findings_of(runs, ends, optima, by_setting, stopped, self._gap)
 
     def _solve(
-        self, settings: Iterable[Resolved], seconds: float | None, stop: threading.Event
+        self, settings: Iterable[Resolved], seconds: float | None, interrupt: threading.Event
     ) -> None:
-        self._answer(map(question_of, settings), seconds, stop)
+        self._answer(map(question_of, settings), seconds, interrupt)
 
     def _answer(
-        self, questions: Iterable[Question | None], seconds: float | None, stop: threading.Event
+        self,
+        questions: Iterable[Question | None],
+        seconds: float | None,
+        interrupt: threading.Event,
     ) -> None:
         """Without `seconds` it takes a short look, which no later command carries on."""
         distinct = dict.fromkeys(questions)
         if not (new := [each for each in distinct if each and each not in self._found]):
             return
         patience = self._unfinished.patience
-        clock = Deadline(SECONDS_FOR_STATUS if seconds is None else seconds * patience, stop)
+        clock = Deadline(SECONDS_FOR_STATUS if seconds is None else seconds * patience, interrupt)
         reached: Mapping[Question, np.ndarray] = {}
         try:
             for question, optimum in solve(new, clock, self._unfinished.starts(new)):
@@ -155,7 +158,7 @@ class Optima:
             patience = 1
         except OutOfTime as late:
             reached = late.reached
-            if not (reached or stop.is_set() or any(each in self._found for each in new)):
+            if not (reached or interrupt.is_set() or any(each in self._found for each in new)):
                 patience *= 2
         if seconds is not None:
             self._unfinished.update(
@@ -191,28 +194,6 @@ class Optima:
             if question in self._found
             else optimum_notes.NO_TIME
         )
-
-
-def _need_of(resolved: Resolved, method_needs_it: bool) -> tuple[str, str] | None:
-    """What needs the optimum before training, and its key."""
-    method = resolved.setting.method
-    if "squared_distance" in (resolved.setting.measures or ()):
-        return "squared_distance", "measures"
-    if "gap" in resolved.tolerance:
-        return "a tolerance on the gap", "tolerance.gap"
-    return (method.use, f"{method.key}.use") if method_needs_it else None
-
-
-def _check_serves(resolved: Resolved, optimum: Optimum) -> None:
-    question = question_of(resolved)
-    assert question is not None
-    asked = "squared_distance" in (resolved.setting.measures or ())
-    if asked and not knows_every_minimiser(question, optimum):
-        why = "this problem has none, or may have many. Add a penalty, such as `l2: L/1000`."
-        raise InputError(f"squared_distance needs a minimiser, and {why}", "measures")
-    if resolved.tolerance.get("gap", np.inf) < (error := optimum_error(resolved, optimum)):
-        known = f"in {resolved.setting.dtype}, this problem's gap is known only to {error:.2g}"
-        raise InputError(f"{known}, so rounding could meet a smaller limit.", "tolerance.gap")
 
 
 def _seconds_allowed() -> float:
