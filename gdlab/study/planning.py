@@ -19,7 +19,7 @@ from gdlab.study.conditioning import Conditioner
 from gdlab.study.constants import Constants
 from gdlab.study.identity.problem_code import ProblemCode
 from gdlab.study.identity.run_code import RunCode
-from gdlab.study.posing import pose, problem_keys
+from gdlab.study.posing import Posed, pose, problem_keys
 from gdlab.study.runs import Resolved, Run, resolve
 from gdlab.study.tuning import Tuner
 
@@ -42,6 +42,7 @@ class Planner:
         self._conditioner, self.tuner = Conditioner(), Tuner()
         self._loaded: dict[tuple[int, int, bool], DataSource] = {}
         self._cases: dict[tuple[DataSource, int | None, bool, str], Case] = {}
+        self._posed: dict[tuple[int, str, Case | None], Posed] = {}
         self._labels: dict[int, dict[str, Any]] = {}
         self._problems: dict[tuple[int, int], tuple[str, str]] = {}
 
@@ -95,8 +96,9 @@ class Planner:
     def _resolve(self, setting: Setting, seed: int, fold: int | None) -> Resolved:
         if case := self._case(setting, seed, fold):
             setting = self._conditioner.set_up(setting, case)
-        posed = pose(setting.model, setting.dtype, case, self._problem_code)
-        return resolve(setting, posed, self._run_code)
+        if (key := (id(setting.model), setting.dtype, case)) not in self._posed:
+            self._posed[key] = pose(setting.model, setting.dtype, case, self._problem_code)
+        return resolve(setting, self._posed[key], self._run_code)
 
     def _case(self, setting: Setting, seed: int, fold: int | None) -> Case | None:
         model = setting.model
