@@ -43,7 +43,7 @@ def compare(cell: Cell) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="The script's time over gdlab's, for each cell.")
     parser.add_argument("only", nargs="?", default="", help="a pattern, such as 'saga, sparse'")
-    parser.add_argument("--quick", action="store_true", help="a quarter of the cells")
+    parser.add_argument("--quick", action="store_true", help="a third of the cells")
     parser.add_argument("--csv", help="a file for the figures")
     options = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
