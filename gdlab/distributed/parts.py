@@ -174,6 +174,11 @@ class _PartDesign(Design):
         own = super().largest_row / self.n
         return self.all_rows * max(hosts.gather("largest row", own))
 
+    @cached_property
+    def mean_row(self) -> float:
+        # A part's mean is the sum of its shares times its squared lengths, so the parts' add up.
+        return float(hosts.total(np.array(super().mean_row)))
+
 
 class _PartCase(Case):
     in_parts = True

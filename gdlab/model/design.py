@@ -135,6 +135,10 @@ class Design:
         return float(self.row_smoothness.max())
 
     @cached_property
+    def mean_row(self) -> float:
+        return float(self.row_smoothness.mean())
+
+    @cached_property
     def row_smoothness(self) -> np.ndarray:
         """`largest_eigenvalue` of each single row, taken as an estimate of the whole objective."""
         if isinstance(self.X, np.ndarray):

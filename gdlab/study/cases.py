@@ -112,6 +112,10 @@ class Case:
         return self.design.largest_row
 
     @cached_property
+    def mean_row(self) -> float:
+        return self.design.mean_row
+
+    @cached_property
     def total_weight(self) -> float:
         """`n`, if each row were repeated as often as its weight says."""
         own = self.design.total_weight

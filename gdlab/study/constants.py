@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gdlab.config.formulas import Curve, Formula
-from gdlab.engine import hosts
 from gdlab.errors import InputError
 from gdlab.model.design import Design
 from gdlab.model.losses import Loss
@@ -64,9 +63,7 @@ class Constants:
         if name == "Lmax":
             return self._with_curvature(self.case.largest_row, name)
         if name == "Lmean":
-            total = np.array(self._design.row_smoothness.sum())
-            in_parts = isinstance(self.case, Case) and self.case.in_parts
-            return self._with_curvature((hosts.total(total) if in_parts else total) / n, name)
+            return self._with_curvature(self.case.mean_row, name)
         raise KeyError(name)
 
     @property

@@ -197,7 +197,7 @@ def counted(*given):
 loading.extract = counted
 """
 FULL_BATCH = [
-    {"use": "gd", "learning_rate": ["1/L", "1/Lmax"], "tolerance": 1e-3},
+    {"use": "gd", "learning_rate": ["1/L", "1/Lmax", "1/Lmean"], "tolerance": 1e-3},
     {"use": "optax.adam", "learning_rate": 0.05},
 ]
 
