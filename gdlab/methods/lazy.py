@@ -90,9 +90,8 @@ class Iterate(NamedTuple):
         features = problem.rows.features
         if not (isinstance(features, SparseBatch) and is_lazy(problem)):
             gradient = features.transposed_times(slopes) + (0 if mean is None else mean)
-            gradient = problem.add_penalties(stored, jnp.zeros(()), gradient)[1]
             mean = mean if renewal is None else mean + features.transposed_times(renewal)
-            return problem.prox(stored - rate * gradient, rate), Iterate(mean)
+            return descended(turn, rate, gradient), Iterate(mean)
 
         stored, after = self._decayed(rate, problem.l2)._folded_if_due(turn, slopes)
         # Unless that is taken back, the drift applies the renewal to earlier steps too.

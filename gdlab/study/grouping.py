@@ -84,9 +84,10 @@ def _tiles(
     first = twins[0][0].resolved
     # Without extra passes, the steps alone spend exactly the budget.
     passes = first.passes if traits_of(group).spends_more else None
-    records = first.setting.record.steps(first.steps, first.epoch, passes is not None)
     if first.solver:
         records = budgets(first.steps)
+    else:
+        records = first.setting.record.steps(first.steps, first.epoch, passes is not None)
     for numbers in tiles.cut(counts, shape):
         used, places = np.unique(numbers, return_inverse=True)
         yield Tile(

@@ -66,10 +66,11 @@ class Trainer:
 
     def extend(self, stored: store.Stored, runs: list[Run]) -> store.Stored:
         """The results so far, and those of these runs."""
-        self.about.update(asked_for(self.planner))
+        asked = asked_for(self.planner)
+        self.about.update(asked)
         more = self.complete(runs, self._tiles_for(runs))
         # Its manifest may name only some of the data, which merging would take for newer data.
-        news = asked_for(self.planner) | {"notes": more.manifest["notes"]}
+        news = asked | {"notes": more.manifest["notes"]}
         return store.merge(stored, store.Stored(more.tables, news))
 
     def noting(self, stored: store.Stored, notes: list[str]) -> store.Stored:
